@@ -1,0 +1,101 @@
+"""The contract between the engine and a node."""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, ClassVar
+
+import msgspec
+
+from talkwire.frames import Batch, Block, Format, Stream
+
+
+class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A node's keys in a config. Constrain values with `msgspec.Meta`, or raise in `__post_init__`."""
+
+
+class NodeType:
+    """What a graph knows of a node before anything starts."""
+
+    Settings: ClassVar[type[Any]] = Settings
+    inputs: ClassVar[Mapping[str, Format]] = {}
+    outputs: ClassVar[Mapping[str, Format]] = {}
+
+    @classmethod
+    def formats(cls, settings: Any, source: Format) -> Mapping[str, Format]:
+        """The format of each output, given that of the first input; TalkwireError if they cannot work.
+
+        Called when the graph is checked, where `source.rate` may be 0, and again for each stream.
+        """
+        return {port: form if form.rate else form.at(source.rate) for port, form in cls.outputs.items()}
+
+    @classmethod
+    def prepare(cls, settings: Any) -> None:
+        """Compile kernels. Called once in the node's worker, before any source starts."""
+
+
+class Node(NodeType):
+    """Turns blocks into blocks. Each stream gets its own instance, which holds that stream's state."""
+
+    def __init__(self, settings: Any, stream: Stream, emit: Callable[[str, Block], None]) -> None:
+        self.settings = settings
+        self.stream = stream
+        self.emit = emit
+        self.start()
+
+    def start(self) -> None:
+        """Set up the state for `self.stream`."""
+
+    def process(self, port: str, block: Block) -> None:
+        """Take a block and `self.emit(port, block)` any results. They must not depend on block sizes."""
+        raise NotImplementedError
+
+    def flush(self) -> None:
+        """The stream has ended: emit what was held back, and release what `start` took."""
+
+    def gap(self, stream: Stream) -> None:
+        """Samples are missing, and the stream goes on at `stream.start`.
+
+        A node with several inputs may already have seen blocks from after the gap on some of them.
+        """
+        self.flush()
+        self.stream = stream
+        self.start()
+
+
+class BatchNode(NodeType):
+    """A node whose one instance serves every stream, all ready blocks in one call."""
+
+    def __init__(self, settings: Any, emit: Callable[[str, Batch], None]) -> None:
+        self.settings = settings
+        self.emit = emit
+
+    def start(self, stream: Stream) -> None:
+        """Set up the state for a stream."""
+
+    def process(self, port: str, batch: Batch) -> None:
+        raise NotImplementedError
+
+    def flush(self, stream: int) -> None:
+        """A stream has ended: emit what was held back."""
+
+    def gap(self, stream: Stream) -> None:
+        """Samples are missing, and the stream goes on at `stream.start`."""
+        self.flush(stream.id)
+        self.start(stream)
+
+    def close(self) -> None:
+        """The worker is stopping."""
+
+
+class Source(NodeType):
+    """Produces one stream on its one output. The engine runs `read` on a thread of its own."""
+
+    def __init__(self, settings: Any) -> None:
+        self.settings = settings
+        self.stopping = threading.Event()
+        self.max_delay_s: float | None = None
+        """Set by a live source: blocks that wait longer than this become a gap. Others are made to wait."""
+
+    def read(self) -> Iterator[Format | Block]:
+        """Yield the stream's format, then blocks until `stopping` is set. A jump in position is a gap."""
+        raise NotImplementedError

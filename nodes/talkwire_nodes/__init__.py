@@ -1,0 +1,1 @@
+"""Talkwire's signal processing: plain classes over NumPy arrays, and the nodes that wrap them."""

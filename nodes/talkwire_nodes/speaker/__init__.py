@@ -1,0 +1,1 @@
+"""Speaker models, their store, and who is talking when."""

@@ -1,0 +1,78 @@
+"""What every profile's speaker model offers."""
+
+from collections.abc import Callable, Mapping, Sequence
+from importlib import import_module
+from typing import Any, ClassVar, Literal, NamedTuple, Self
+
+from numpy.typing import NDArray
+
+from talkwire.frames import Floats, Ints
+from talkwire_nodes.stage import Stage
+
+RATE = 16_000
+Profile = Literal["standard", "paper", "committee"]
+Voices = Mapping[str, Sequence[Floats]]
+"""Each speaker's enrolment clips at `RATE`. The store's mapping reads clips only when asked for them."""
+Progress = Callable[[int, int], None]
+"""Told the steps done and the steps in all."""
+
+
+class Judgement(NamedTuple):
+    scores: Floats
+    """[spans, speakers]; higher is nearer."""
+    confidence: Floats
+    """[spans]: 0 to 1, that the speaker with the highest score is the one talking."""
+
+
+class Model:
+    """The enrolled speakers, as one profile knows them.
+
+    Each speech frame gives a row of evidence, and rows add up, so any span of speech is judged from one sum.
+    """
+
+    profile: ClassVar[Profile]
+    version: ClassVar[int]
+    """A stored model of another version is retrained from the enrolment audio."""
+    hop: ClassVar[int]
+    """Samples per feature frame."""
+    names: tuple[str, ...]
+    width: int
+    """Columns of evidence."""
+    threshold: float
+    """The confidence from which the best speaker is named."""
+
+    @classmethod
+    def features(cls) -> Stage:
+        """A new stage from marked audio to this profile's feature rows."""
+        raise NotImplementedError
+
+    @classmethod
+    def train(cls, voices: Voices, progress: Progress, kept: Self | None = None, **options: str) -> Self:
+        """A model of `voices`, in their order, which may be empty.
+
+        A speaker who is also in `kept` has the same audio as when that was trained, so the work can be
+        reused. Nothing of a speaker who is absent from `voices` stays.
+        """
+        raise NotImplementedError
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        """Numeric arrays from which `load` makes this model again."""
+        raise NotImplementedError
+
+    @classmethod
+    def load(cls, names: Sequence[str], arrays: Mapping[str, NDArray[Any]], **options: str) -> Self:
+        """Raises ValueError unless every array has the right type and shape and is finite."""
+        raise NotImplementedError
+
+    def evidence(self, frames: Floats) -> Floats:
+        """[n, width] from n feature rows (mark included) that are speech. Each row depends on its own alone."""
+        raise NotImplementedError
+
+    def judge(self, sums: Floats, frames: Ints) -> Judgement:
+        """Judge each span alone, from its summed evidence [spans, width] and its count of frames."""
+        raise NotImplementedError
+
+
+def model_class(profile: Profile) -> type[Model]:
+    """Imported on demand, so that a run loads only the profile that it uses."""
+    return getattr(import_module(f"talkwire_nodes.speaker.{profile}"), f"{profile.title()}Model")

@@ -1,0 +1,1 @@
+"""Benchmarks beside peers. Run from tools/: `python -m bench NAME`."""

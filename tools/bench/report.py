@@ -1,0 +1,50 @@
+"""Timing, tables, and their place in the docs."""
+
+import platform
+import re
+import time
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+CORPUS = ROOT.parent / "shared" / "corpus"
+DOCS = ROOT / "docs"
+PLOTS = DOCS / "plots"
+
+
+def cpu_seconds(work: Callable[[], object], repeats: int = 3) -> float:
+    """The least CPU time that `work` takes, over all threads, after one call to warm up."""
+    work()
+    times = []
+    for _ in range(repeats):
+        began = time.process_time()
+        work()
+        times.append(time.process_time() - began)
+    return min(times)
+
+
+def table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
+
+
+def against(value: float, target: float, unit: str = "", digits: int = 1, at_most: bool = False) -> str:
+    """A figure, its target, and whether it is met."""
+    met = value <= target if at_most else value >= target
+    return f"{value:,.{digits}f}{unit} ({'meets' if met else '**misses**'} {target:,g}{unit})"
+
+
+def hardware() -> str:
+    info = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    return f"{model[1] if model else platform.processor()} ({platform.machine()}), Python {platform.python_version()}"
+
+
+def publish(page: str, section: str, markdown: str) -> None:
+    """Print `markdown`, and put it between `<!-- section -->` and `<!-- /section -->` in docs/`page`."""
+    print(f"\n## {section}\n\n{markdown}", flush=True)
+    path, begin, end = DOCS / page, f"<!-- {section} -->", f"<!-- /{section} -->"
+    before, found, rest = path.read_text().partition(begin)
+    if not found or end not in rest:
+        raise SystemExit(f"{path} has no place marked {begin} ... {end}")
+    path.write_text(f"{before}{begin}\n{markdown}\n{end}{rest.partition(end)[2]}")

@@ -1,0 +1,4 @@
+from talkwire_tools.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,68 @@
+"""The `talkwire` command."""
+
+import logging
+import os
+import sys
+from importlib import import_module
+
+import typer
+
+from talkwire.errors import TalkwireError
+from talkwire_tools.terminal import note
+
+# Command -> its module in `commands`, where a function or a Typer group has the same name.
+COMMANDS = {
+    "demo": "demo",
+    "enroll": "enroll",
+    "speakers": "speakers",
+    "identify": "identify",
+    "evaluate": "evaluate",
+    "convert-resemblyzer": "convert",
+    "encode": "codec",
+    "decode": "codec",
+    "replay": "graphs",
+    "run": "graphs",
+    "check": "graphs",
+    "devices": "devices",
+    "send": "remote",
+    "listen": "remote",
+    "status": "status",
+    "monitor": "status",
+    "keygen": "keygen",
+    "wyoming": "bridges",
+    "audiosocket": "bridges",
+}
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        note(record.getMessage())
+
+
+def _app(arguments: list[str]) -> typer.Typer:
+    app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+    app.callback(help="Names who is talking, and carries their voice over a thin link.")(lambda: None)
+    for name in arguments[:1] if arguments[0] in COMMANDS else COMMANDS:
+        command = getattr(import_module(f"talkwire_tools.commands.{COMMANDS[name]}"), name.replace("-", "_"))
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name)(command)
+    return app
+
+
+def main() -> None:
+    # The work is in our own kernels; a pool of BLAS threads would only slow the start.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    for package in ("talkwire", "talkwire_nodes", "talkwire_tools"):
+        logging.getLogger(package).addHandler(_Notes())
+        logging.getLogger(package).setLevel(logging.INFO)
+    arguments = sys.argv[1:] or ["--help"]
+    try:
+        _app(arguments)(arguments, prog_name="talkwire")
+    except TalkwireError as error:
+        note(error)
+        sys.exit(2)
+    except OSError as error:
+        note(f"{error.filename}: {error.strerror}" if error.filename else error)
+        sys.exit(2)

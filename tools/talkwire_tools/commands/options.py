@@ -1,0 +1,19 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+Speakers = Annotated[
+    Path | None, Option("--speakers", metavar="FILE", help="Speaker store. Default: in your data folder.")
+]
+Json = Annotated[bool, Option("--json", help="Print one JSON object a line.")]
+Force = Annotated[bool, Option("--force", help="Replace an output file that exists.")]
+Connect = Annotated[str | None, Option("--connect", metavar="URL", help="The daemon, as tcp://HOST:PORT.")]
+Key = Annotated[Path | None, Option("--key", metavar="FILE", help="Key from `keygen`. Default: your own.")]
+Device = Annotated[str | None, Option("--device", metavar="NAME", help="Name or number from `devices`.")]
+Channel = Annotated[int | None, Option("--channel", min=1, metavar="N", help="Use only this channel, from 1.")]
+RawRate = Annotated[
+    int | None, Option("--rate", metavar="HZ", help="The input is raw 16-bit little-endian mono at this rate.")
+]

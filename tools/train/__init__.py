@@ -1,0 +1,1 @@
+"""Scripts that make the parameters and audio that Talkwire ships."""
