@@ -81,11 +81,15 @@ class Batch(NamedTuple):
         positions, parts = zip(*blocks, strict=True)
         data = [x for part in parts for x in part] if isinstance(parts[0], list) else np.concatenate(parts)
         bounds = list(accumulate(map(len, parts), initial=0))
-        return cls(np.array(streams, np.int64), np.array(positions, np.int64), np.array(bounds, np.int64), data)
+        return cls(
+            np.array(streams, np.int64), np.array(positions, np.int64), np.array(bounds, np.int64), data
+        )
 
     def blocks(self) -> Iterator[tuple[int, Block]]:
         bounds = self.bounds.tolist()
-        for i, (stream, position) in enumerate(zip(self.streams.tolist(), self.positions.tolist(), strict=True)):
+        for i, (stream, position) in enumerate(
+            zip(self.streams.tolist(), self.positions.tolist(), strict=True)
+        ):
             yield stream, Block(position, self.data[bounds[i] : bounds[i + 1]])
 
 

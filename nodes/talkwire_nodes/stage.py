@@ -62,7 +62,9 @@ class Stage:
             raise ValueError(f"expected an array of shape {('n', *self.frame_shape)}, found {array.shape}")
         if array.dtype != np.float32 or not array.flags.carray:
             if array.dtype.kind != "f" and array.size:
-                raise ValueError(f"expected floating-point samples with a full scale of 1, found {array.dtype}")
+                raise ValueError(
+                    f"expected floating-point samples with a full scale of 1, found {array.dtype}"
+                )
             array = np.array(array, np.float32, order="C")
         if not np.isfinite(array).all():
             raise ValueError("the input holds NaN or infinite samples")

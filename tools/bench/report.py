@@ -37,7 +37,8 @@ def against(value: float, target: float, unit: str = "", digits: int = 1, at_mos
 def hardware() -> str:
     info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    return f"{model[1] if model else platform.processor()} ({platform.machine()}), Python {platform.python_version()}"
+    cpu = model[1] if model else platform.processor()
+    return f"{cpu} ({platform.machine()}), Python {platform.python_version()}"
 
 
 def publish(page: str, section: str, markdown: str) -> None:

@@ -65,7 +65,7 @@ class Model:
         raise NotImplementedError
 
     def evidence(self, frames: Floats) -> Floats:
-        """[n, width] from n feature rows (mark included) that are speech. Each row depends on its own alone."""
+        """[n, width] from n feature rows (mark included) that are speech. Rows are independent."""
         raise NotImplementedError
 
     def judge(self, sums: Floats, frames: Ints) -> Judgement:

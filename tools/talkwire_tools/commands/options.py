@@ -13,7 +13,10 @@ Force = Annotated[bool, Option("--force", help="Replace an output file that exis
 Connect = Annotated[str | None, Option("--connect", metavar="URL", help="The daemon, as tcp://HOST:PORT.")]
 Key = Annotated[Path | None, Option("--key", metavar="FILE", help="Key from `keygen`. Default: your own.")]
 Device = Annotated[str | None, Option("--device", metavar="NAME", help="Name or number from `devices`.")]
-Channel = Annotated[int | None, Option("--channel", min=1, metavar="N", help="Use only this channel, from 1.")]
+Channel = Annotated[
+    int | None, Option("--channel", min=1, metavar="N", help="Use only this channel, from 1.")
+]
 RawRate = Annotated[
-    int | None, Option("--rate", metavar="HZ", help="The input is raw 16-bit little-endian mono at this rate.")
+    int | None,
+    Option("--rate", metavar="HZ", help="The input is raw 16-bit little-endian mono at this rate."),
 ]
