@@ -1,0 +1,201 @@
+"""Sample rate conversion by a polyphase filter that holds back 4 ms at most between speech rates."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from talkwire import node
+from talkwire.errors import TalkwireError
+from talkwire.frames import AUDIO, Batch, Floats, Format, Ints, Stream, convert_position
+from talkwire_nodes.kernel import kernel
+from talkwire_nodes.stage import Stage
+
+MIN_RATE, MAX_RATE = 1_000, 384_000
+_KAISER_BETA = 7.86  # an 80 dB stop band
+_CUTOFF = 0.975  # the -6 dB point, as a share of the lower Nyquist frequency
+_MAX_PHASES = 2048  # per period of the lower rate; odd ratios such as 44101:16000 round to these
+# A stream's integers: its next output's position, and how far that is past the next input, in 1/up samples.
+_POSITION, _OFFSET = 0, 1
+
+
+def check_rate(rate: int) -> None:
+    if not MIN_RATE <= rate <= MAX_RATE:
+        raise TalkwireError(f"a sample rate of {rate} Hz is outside {MIN_RATE} to {MAX_RATE} Hz")
+
+
+@functools.lru_cache(maxsize=16)
+def _phases(rate: int, new_rate: int) -> Floats:
+    """Kaiser-windowed sincs. Row p is for an output that lies p / rows of a sample past an input."""
+    scale = min(1.0, new_rate / rate)
+    half = math.ceil((32 if min(rate, new_rate) < 16_000 else 48) / scale)
+    rows = min(new_rate // math.gcd(rate, new_rate), math.ceil(_MAX_PHASES * scale))
+    distance = np.arange(1 - half, half + 1) - np.arange(rows)[:, None] / rows
+    taps = np.sinc(_CUTOFF * scale * distance) * np.i0(_KAISER_BETA * np.sqrt(1 - (distance / half) ** 2))
+    return (taps / taps.sum(axis=1, keepdims=True)).astype(np.float32)
+
+
+@kernel(fastmath={"reassoc", "contract"})
+def _convert(
+    streams: Ints,
+    bounds: Ints,
+    samples: Floats,
+    history: Floats,
+    integers: Ints,
+    phases: Floats,
+    up: int,
+    down: int,
+    held: int,
+    positions: Ints,
+    new_bounds: Ints,
+    output: Floats,
+    line: Floats,
+) -> None:
+    """y[k] = sum over j of x[floor(t) - half + 1 + j] * phases[t mod 1, j], where t = k * down / up."""
+    rows, taps = phases.shape
+    whole, part = down // up, down % up
+    written = 0
+    for block in range(len(streams)):
+        stream, new = streams[block], samples[bounds[block] : bounds[block + 1]]
+        past, present = history[stream], line[taps:]
+        for j in range(taps):
+            line[j] = past[j]
+        for j in range(len(new)):
+            present[j] = new[j]
+        for j in range(taps // 2):
+            present[len(new) + j] = 0
+        index, phase = integers[stream, _OFFSET] // up, integers[stream, _OFFSET] % up
+        while index < len(new) - held:
+            row = np.uint64(phase if rows == up else phase * rows // up)
+            first = np.uint64(index + taps // 2 + 1)
+            total = np.float32(0)
+            for tap in range(np.uint64(taps)):
+                total += line[first + tap] * phases[row, tap]
+            output[written] = total
+            written += 1
+            index, phase = index + whole, phase + part
+            if phase >= up:
+                index, phase = index + 1, phase - up
+        for j in range(taps):
+            past[j] = line[len(new) + j]
+        positions[block], new_bounds[block + 1] = integers[stream, _POSITION], written
+        integers[stream, _POSITION] += written - new_bounds[block]
+        integers[stream, _OFFSET] = (index - len(new)) * up + phase
+
+
+class Resampler(Stage):
+    """Audio at `rate` to audio at `new_rate`, aligned in time: output k is the signal at k / new_rate s."""
+
+    def __init__(self, rate: int, new_rate: int) -> None:
+        check_rate(rate)
+        check_rate(new_rate)
+        common = math.gcd(rate, new_rate)
+        self._up, self._down = new_rate // common, rate // common
+        self._phases = _phases(rate, new_rate)
+        super().__init__(floats=self._phases.shape[1], integers=2)
+
+    def reset(self, stream: int = 0, position: int = 0) -> None:
+        first = convert_position(position, self._down, self._up)
+        super().reset(stream, first)
+        self.integers[stream, _OFFSET] = first * self._down - position * self._up
+
+    def step(self, batch: Batch, last: bool = False) -> Batch:
+        if self._up == self._down:
+            return batch
+        count, taps = len(batch.streams), self._phases.shape[1]
+        held = 0 if last else taps // 2
+        positions, bounds = np.empty(count, np.int64), np.zeros(count + 1, np.int64)
+        output = np.empty((len(batch.data) + count * taps) * self._up // self._down + count, np.float32)
+        line = np.empty(len(batch.data) + 2 * taps, np.float32)
+        _convert(
+            batch.streams,
+            batch.bounds,
+            batch.data,
+            self.floats,
+            self.integers,
+            self._phases,
+            self._up,
+            self._down,
+            held,
+            positions,
+            bounds,
+            output,
+            line,
+        )
+        return Batch(batch.streams, positions, bounds, output[: bounds[-1]])
+
+
+class ResampleNode(node.BatchNode):
+    """Converts each stream to a given sample rate. A stream that is already there passes untouched."""
+
+    class Settings(node.Settings, frozen=True):
+        rate: int | list[int] = 16_000
+        """Hz. Given a list, a stream gets the lowest that is not below its own rate, or else the highest."""
+
+        def __post_init__(self) -> None:
+            if not self.rates or not all(MIN_RATE <= rate <= MAX_RATE for rate in self.rates):
+                raise ValueError(f"expected a rate from {MIN_RATE} to {MAX_RATE} Hz, found {self.rate}")
+
+        @property
+        def rates(self) -> list[int]:
+            return sorted(self.rate) if isinstance(self.rate, list) else [self.rate]
+
+        def target(self, rate: int) -> int:
+            return next((listed for listed in self.rates if listed >= rate), self.rates[-1])
+
+    inputs = {"audio": AUDIO}
+    outputs = {"audio": AUDIO}
+
+    @classmethod
+    def formats(cls, settings: Settings, source: Format) -> Mapping[str, Format]:
+        if source.rate:
+            check_rate(source.rate)
+        elif len(settings.rates) > 1:
+            return {"audio": AUDIO}
+        return {"audio": AUDIO.at(settings.target(source.rate))}
+
+    @classmethod
+    def prepare(cls, settings: Settings) -> None:
+        Resampler(8_000, 16_000).flush()
+
+    def __init__(self, settings: Settings, emit: Callable[[str, Batch], None]) -> None:
+        super().__init__(settings, emit)
+        self._resamplers: dict[int, Resampler] = {}
+        self._rates = np.zeros(1, np.int64)  # by stream; 0 for one that passes untouched
+
+    def start(self, stream: Stream) -> None:
+        if stream.id >= len(self._rates):
+            self._rates = np.pad(self._rates, (0, stream.id + 1))
+        rate = stream.format.rate
+        target = self.settings.target(rate)
+        self._rates[stream.id] = 0 if rate == target else rate
+        if rate != target:
+            if rate not in self._resamplers:
+                self._resamplers[rate] = Resampler(rate, target)
+            self._resamplers[rate].reset(stream.id, stream.start)
+
+    def process(self, port: str, batch: Batch) -> None:
+        if not self._resamplers:
+            self.emit("audio", batch)
+            return
+        rates = self._rates[batch.streams]
+        present = set(rates.tolist())
+        for rate in present:
+            part = batch if len(present) == 1 else _select(batch, rates == rate)
+            self.emit("audio", self._resamplers[rate].step(part) if rate else part)
+
+    def flush(self, stream: int) -> None:
+        if rate := int(self._rates[stream]):
+            resampler = self._resamplers[rate]
+            self._rates[stream] = 0
+            if rate not in self._rates:
+                del self._resamplers[rate]
+            self.emit("audio", resampler.finish(stream))
+
+
+def _select(batch: Batch, chosen: np.ndarray) -> Batch:
+    sizes = np.diff(batch.bounds)
+    bounds = np.concatenate(([0], np.cumsum(sizes[chosen])))
+    samples = batch.data[batch.bounds[0] : batch.bounds[-1]][np.repeat(chosen, sizes)]
+    return Batch(batch.streams[chosen], batch.positions[chosen], bounds, samples)
