@@ -1,0 +1,1 @@
+"""Voice activity detection: plain audio in, marked audio out."""
