@@ -1,0 +1,155 @@
+"""What happens to a voice on its way to us: rooms, microphones, noise and telephone lines.
+
+Everything is at 16 kHz and takes its random numbers from the caller. Only the corpus's training folders are read.
+"""
+
+import functools
+
+import numpy as np
+import scipy.fft
+import scipy.signal
+import soundfile
+from numpy.random import Generator
+from numpy.typing import ArrayLike
+
+from bench.report import CORPUS
+from talkwire.frames import Floats
+from talkwire_nodes.speaker.model import RATE
+
+
+@functools.cache
+def background() -> dict[str, list[Floats]]:
+    """Each background speaker's clips."""
+    return {
+        folder.name: [soundfile.read(file, dtype="float32")[0] for file in sorted(folder.glob("*.flac"))]
+        for folder in sorted((CORPUS / "background").iterdir())
+    }
+
+
+@functools.cache
+def recorded_noises() -> list[Floats]:
+    """The clips of noise/train in order of name, less the digital silence that pads them."""
+    files = sorted((CORPUS / "noise" / "train").glob("*.flac"))
+    return [np.trim_zeros(soundfile.read(file, dtype="float32")[0]) for file in files]
+
+
+def rms(samples: Floats) -> float:
+    return float(np.sqrt(np.mean(np.square(samples)))) + 1e-12
+
+
+def log_uniform(rng: Generator, low: float, high: float) -> float:
+    return float(np.exp(rng.uniform(np.log(low), np.log(high))))
+
+
+def excerpt(rng: Generator, clip: Floats, length: int) -> Floats:
+    """`length` samples from anywhere in `clip`, which is looped if it is too short."""
+    if len(clip) < length:
+        clip = np.tile(clip, length // len(clip) + 2)
+    begin = rng.integers(len(clip) - length + 1)
+    return clip[begin : begin + length]
+
+
+def speed(samples: Floats, factor: float) -> Floats:
+    """Played `factor` times as fast (to 1 part in 40), which moves pitch and formants alike."""
+    return scipy.signal.resample_poly(samples, 40, round(40 * factor))
+
+
+def convolve(samples: Floats, response: ArrayLike) -> Floats:
+    """Filtered, at the same length."""
+    return scipy.signal.oaconvolve(samples, np.asarray(response, np.float32))[: len(samples)]
+
+
+def colouring(rng: Generator, hz: ArrayLike, depth_db: float = 6.0) -> Floats:
+    """A microphone's gain at `hz`: a tilt, bumps and dips of about `depth_db`, and perhaps less bass or treble."""
+    hz = np.maximum(hz, 1.0)
+    octaves = np.log2(hz + 100)
+    knots = np.linspace(np.log2(100), np.log2(RATE / 2 + 100), rng.integers(3, 12))
+    gain_db = np.interp(
+        octaves, knots, depth_db * (rng.normal(0, 0.6, len(knots)) + rng.normal(0, 0.3) * knots)
+    )
+    gain = 10 ** ((gain_db - gain_db.mean()) / 20)
+    if rng.random() < 0.4:
+        gain /= np.hypot(1, (log_uniform(rng, 50, 400) / hz) ** rng.integers(1, 4))
+    if rng.random() < 0.3:
+        gain /= np.hypot(1, (hz / log_uniform(rng, 3000, 8000)) ** rng.integers(1, 7))
+    return gain.astype(np.float32)
+
+
+def microphone(rng: Generator, samples: Floats, depth_db: float = 6.0) -> Floats:
+    """Through a random `colouring`, with no delay."""
+    taps = 256
+    response = np.roll(np.fft.irfft(colouring(rng, np.fft.rfftfreq(taps, 1 / RATE), depth_db)), taps // 2)
+    return convolve(np.pad(samples, (0, taps // 2)), response * np.hanning(taps + 1)[:taps])[taps // 2 :]
+
+
+def room_response(rng: Generator, rt60_s: float | None = None, direct_db: float | None = None) -> Floats:
+    """A statistical room of unit energy: the direct sound at sample 0, early echoes, and a tail that grows duller.
+
+    `direct_db` is the ratio of direct to reverberant energy. What is not given is drawn at random.
+    """
+    rt60_s = rng.uniform(0.15, 0.9) if rt60_s is None else rt60_s
+    direct_db = rng.uniform(-8, 10) if direct_db is None else direct_db
+    time_s = np.arange(round(rt60_s * RATE)) / RATE
+    density = np.minimum(1, (time_s / rng.uniform(0.02, 0.08)) ** 2 + 0.02)
+    echoes = rng.standard_normal(len(time_s)) * (rng.random(len(time_s)) < density) / np.sqrt(density)
+    low = scipy.signal.lfilter(*scipy.signal.butter(1, log_uniform(rng, 800, 4000), fs=RATE), echoes)
+    decay = 10 ** (-3 * time_s / rt60_s)
+    response = (low * decay + (echoes - low) * decay ** rng.uniform(1, 2)) * (
+        time_s > rng.uniform(0.001, 0.008)
+    )
+    response /= np.linalg.norm(response)
+    response[0] = 10 ** (direct_db / 20)
+    return (response / np.linalg.norm(response)).astype(np.float32)
+
+
+def room(
+    rng: Generator, samples: Floats, rt60_s: float | None = None, direct_db: float | None = None
+) -> Floats:
+    return convolve(samples, room_response(rng, rt60_s, direct_db))
+
+
+def coloured_noise(rng: Generator, length: int) -> Floats:
+    """Steady noise, from blue through white and pink to brown, with a random `colouring`."""
+    size = scipy.fft.next_fast_len(length, real=True)
+    hz = np.fft.rfftfreq(1024, 1 / RATE)
+    gain = colouring(rng, hz) * (1 + hz / 50) ** -rng.uniform(-0.2, 1.2)
+    spectrum = rng.standard_normal(2 * (size // 2 + 1), np.float32).view(np.complex64)
+    spectrum *= np.interp(np.fft.rfftfreq(size, 1 / RATE), hz, gain).astype(np.float32)
+    return scipy.fft.irfft(spectrum, size)[:length]
+
+
+def noise(rng: Generator, length: int) -> Floats:
+    """Recorded or coloured noise, of unit RMS."""
+    clips = recorded_noises()
+    sound = (
+        excerpt(rng, clips[rng.integers(len(clips))], length)
+        if rng.random() < 0.6
+        else coloured_noise(rng, length)
+    )
+    return sound / rms(sound)
+
+
+def add_noise(rng: Generator, samples: Floats, snr_db: float) -> Floats:
+    return samples + noise(rng, len(samples)) * float(rms(samples) * 10 ** (-snr_db / 20))
+
+
+def telephone(rng: Generator, samples: Floats) -> Floats:
+    """Through a line of about 300-3400 Hz at 8 kHz, half of the time with 8-bit mu-law, and back to 16 kHz."""
+    edges_hz = rng.uniform(100, 350), rng.uniform(3200, 3900)
+    sections = scipy.signal.butter(rng.integers(2, 7), edges_hz, "bandpass", fs=RATE // 2, output="sos")
+    line = scipy.signal.sosfilt(sections, scipy.signal.resample_poly(samples, 1, 2)).astype(np.float32)
+    if rng.random() < 0.5:
+        scale = float(np.abs(line).max()) * rng.uniform(1, 8) + 1e-12
+        steps = np.round(np.log1p(255 * np.abs(line) / scale) * (127 / np.log(256)))
+        line = (np.sign(line) * np.expm1(steps * (np.log(256) / 127)) * (scale / 255)).astype(np.float32)
+    return scipy.signal.resample_poly(line, 2, 1, window=("kaiser", rng.uniform(5, 10)))[: len(samples)]
+
+
+def degrade(rng: Generator, samples: Floats, telephone_share: float = 0.0) -> Floats:
+    """Another day's recording: perhaps a room, perhaps noise at 5 to 30 dB, and another microphone."""
+    if rng.random() < 0.5:
+        samples = room(rng, samples)
+    if rng.random() < 0.7:
+        samples = add_noise(rng, samples, rng.uniform(5, 30))
+    samples = microphone(rng, samples)
+    return telephone(rng, samples) if rng.random() < telephone_share else samples
