@@ -6,7 +6,10 @@ import numpy as np
 
 from talkwire.frames import Floats, Ints
 from talkwire_nodes.kernel import kernel
-from talkwire_nodes.speaker.tiles import LANES, WIDE, narrow_tile, wide_tile
+from talkwire_nodes.lanes import WIDTH, Lanes, fma, load, minimum, splat, spread, store
+
+TILE = 3 * WIDTH
+"""Frames measured together: 3 vectors x 4 codes of sums, with their operands, fill the registers of AVX2."""
 
 
 class Codebooks:
@@ -45,26 +48,61 @@ class Codebooks:
 
 @kernel()
 def fill_distortions(frames: Floats, table: Floats, result: Floats) -> None:
-    """result[t, book] = min over the book's codes y of |x_t|^2 - 2 x_t.y + |y|^2 (He et al., equation 1)."""
+    """result[t, book] = min over the book's codes y of |x_t|^2 - 2 x_t.y + |y|^2 (He et al., equation 1).
+
+    Each lane holds one frame, so the minimum needs no shuffle and no result depends on its neighbours.
+    """
     count, dimensions = frames.shape
-    columns = np.zeros((dimensions, WIDE), np.float32)
-    norms, least = np.empty(WIDE, np.float32), np.empty(WIDE, np.float32)
-    for first in range(0, count, WIDE):
-        lanes = min(WIDE, count - first)
+    books, size, stride = table.shape
+    space = np.zeros((dimensions + 3) * TILE, np.float32)
+    columns = space[-np.int64(space.ctypes.data) // 4 % WIDTH :]  # on a vector boundary
+    norms, least = columns[dimensions * TILE :], columns[(dimensions + 1) * TILE :]
+    for first in range(0, count, TILE):
+        lanes = min(TILE, count - first)
         for lane in range(lanes):
             norm = np.float32(0)
             for j in range(dimensions):
                 value = frames[first + lane, j]
-                columns[j, lane] = np.float32(-2) * value
+                columns[j * TILE + lane] = np.float32(-2) * value
                 norm += value * value
             norms[lane] = norm
-        for book in range(len(table)):
-            if lanes > LANES:
-                wide_tile(columns, table, book, least)
-            else:
-                narrow_tile(columns, table, book, least)
+        for book in range(books):
+            for vector in range(0, TILE, WIDTH):
+                store(least, vector, splat(np.inf))
+            last = (book * size + size - 1) * stride
+            for a in range(book * size * stride, last + 1, 4 * stride):
+                # Past the end of the book, its last code is tried again.
+                b, c, d = min(a + stride, last), min(a + 2 * stride, last), min(a + 3 * stride, last)
+                sum_a, sum_b = _thrice(table, a + dimensions), _thrice(table, b + dimensions)
+                sum_c, sum_d = _thrice(table, c + dimensions), _thrice(table, d + dimensions)
+                for j in range(dimensions):
+                    at = j * TILE
+                    x = load(columns, at), load(columns, at + WIDTH), load(columns, at + 2 * WIDTH)
+                    sum_a = _add_product(spread(table, a + j), x, sum_a)
+                    sum_b = _add_product(spread(table, b + j), x, sum_b)
+                    sum_c = _add_product(spread(table, c + j), x, sum_c)
+                    sum_d = _add_product(spread(table, d + j), x, sum_d)
+                _lower(least, 0, sum_a[0], sum_b[0], sum_c[0], sum_d[0])
+                _lower(least, WIDTH, sum_a[1], sum_b[1], sum_c[1], sum_d[1])
+                _lower(least, 2 * WIDTH, sum_a[2], sum_b[2], sum_c[2], sum_d[2])
             for lane in range(lanes):
                 result[np.uint64(first + lane), book] = least[lane] + norms[lane]
+
+
+@kernel(forceinline=True)
+def _thrice(table: Floats, index: int) -> tuple[Lanes, ...]:
+    value = spread(table, index)
+    return value, value, value
+
+
+@kernel(forceinline=True)
+def _add_product(weight: Lanes, x: tuple[Lanes, ...], sums: tuple[Lanes, ...]) -> tuple[Lanes, ...]:
+    return fma(weight, x[0], sums[0]), fma(weight, x[1], sums[1]), fma(weight, x[2], sums[2])
+
+
+@kernel(forceinline=True)
+def _lower(least: Floats, index: int, a: Lanes, b: Lanes, c: Lanes, d: Lanes) -> None:
+    store(least, index, minimum(minimum(minimum(a, b), minimum(c, d)), load(least, index)))
 
 
 @kernel(fastmath={"reassoc", "contract"})

@@ -7,9 +7,8 @@ import numpy as np
 
 from talkwire.frames import Floats, Ints
 from talkwire_nodes.kernel import kernel
-from talkwire_nodes.speaker.codebooks import Codebooks, fill_distortions, nearest_code
+from talkwire_nodes.speaker.codebooks import TILE, Codebooks, fill_distortions, nearest_code
 from talkwire_nodes.speaker.model import Progress
-from talkwire_nodes.speaker.tiles import WIDE
 
 _LLOYD_ROUNDS = 10
 _SPLIT = 0.05
@@ -110,7 +109,7 @@ def _learn(
 ) -> None:
     """Steps 3 to 5 for each group. As many groups as fill a tile are measured together, then each moves."""
     groups, size = picks.shape
-    together = max(1, WIDE // size)
+    together = max(1, TILE // size)
     vectors = np.zeros((together * size, frames.shape[1]), np.float32)
     distortions = np.empty((together * size, len(table)), np.float32)
     totals = np.empty(len(table), np.float32)
