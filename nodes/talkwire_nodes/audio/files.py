@@ -199,7 +199,7 @@ def read_audio(
 class AudioWriter:
     """Writes mono audio in the format that the path's extension names, or WAV to standard output for `-`.
 
-    Raises FileExistsError rather than replace a file without `force`. Only its owner can read a `private` one.
+    Without `force`, a file that exists raises FileExistsError. Only its owner can read a `private` file.
     """
 
     def __init__(self, path: str | Path, rate: int, force: bool = False, private: bool = False) -> None:
