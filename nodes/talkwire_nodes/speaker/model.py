@@ -68,6 +68,10 @@ class Model:
         """[n, width] from n feature rows (mark included) that are speech. Rows are independent."""
         raise NotImplementedError
 
+    def summarise(self, frames: Floats) -> Floats:
+        """[width]: all that can be learnt from a few seconds of speech rows, in their order."""
+        return self.evidence(frames).sum(0)
+
     def judge(self, sums: Floats, frames: Ints) -> Judgement:
         """Judge each span alone, from its summed evidence [spans, width] and its count of frames."""
         raise NotImplementedError

@@ -1,0 +1,85 @@
+"""The node that passes only chosen speakers' audio."""
+
+import math
+from collections import deque
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import numpy as np
+from msgspec import Meta
+
+from talkwire import node
+from talkwire.frames import AUDIO, EVENTS, Block, Event, Floats, Format, Stream
+from talkwire_nodes.speaker.enrol import normal_name
+from talkwire_nodes.speaker.model import RATE
+
+
+class GateNode(node.Node):
+    """Replaces all but the chosen speakers' turns with silence. Audio waits for its verdict, so onsets pass."""
+
+    class Settings(node.Settings, frozen=True):
+        allow: list[str] | None = None
+        """The speakers who pass. Unless set, everyone who is enrolled."""
+        delay_s: Annotated[float, Meta(ge=0, le=60)] = 2.0
+        """How long audio waits. With less, more of a turn's start is treated as the turn before it."""
+
+    inputs = {"audio": AUDIO, "events": EVENTS.at(RATE)}
+    outputs = {"audio": AUDIO}
+
+    @classmethod
+    def formats(cls, settings: Any, source: Format) -> Mapping[str, Format]:
+        return {"audio": AUDIO.at(source.rate)}
+
+    def start(self) -> None:
+        allow = self.settings.allow
+        self._allow = None if allow is None else {normal_name(name) for name in allow}
+        self._rate = self.stream.format.rate
+        self._delay = round(self.settings.delay_s * self._rate)
+        self._audio: deque[Block] = deque()
+        self._rulings: deque[tuple[int, bool]] = deque()
+        """A sample, and whether audio passes from there on. A later ruling overrides an earlier one."""
+        self._settled = 0
+
+    def process(self, port: str, block: Block) -> None:
+        if port == "audio":
+            if len(block.data):
+                self._audio.append(block)
+        else:
+            for event in block.data:
+                if event["type"] == "speaker":
+                    self._rule(event)
+            self._settled = max(self._settled, block.position * self._rate // RATE - self._delay)
+        self._release(self._settled)
+
+    def flush(self) -> None:
+        self._release(math.inf)
+
+    def gap(self, stream: Stream) -> None:
+        """Audio and events carry their own positions, and the scorer has closed the turn."""
+        self._release(stream.start)
+
+    def _rule(self, event: Event) -> None:
+        """A verdict reaches back by the delay at most. Unless it is final, it stands until the next."""
+        first = max(round(event["start"] * self._rate), round(event["time"] * self._rate) - self._delay)
+        speaker = event["speaker"]
+        passes = speaker is not None and (self._allow is None or speaker in self._allow)
+        self._rulings.append((first, passes))
+        if event["final"]:
+            self._rulings.append((max(first, round(event["end"] * self._rate)), False))
+
+    def _release(self, limit: float) -> None:
+        while self._audio and self._audio[0].position < limit:
+            position, samples = self._audio.popleft()
+            count = int(min(len(samples), limit - position))
+            if count < len(samples):
+                self._audio.appendleft(Block(position + count, samples[count:]))
+            self.emit("audio", Block(position, self._gated(position, samples[:count])))
+
+    def _gated(self, position: int, samples: Floats) -> Floats:
+        result = np.zeros_like(samples)
+        for first, passes in self._rulings:
+            if (begin := max(0, first - position)) < len(samples):
+                result[begin:] = samples[begin:] if passes else 0
+        while len(self._rulings) > 1 and self._rulings[1][0] <= position + len(samples):
+            self._rulings.popleft()
+        return result

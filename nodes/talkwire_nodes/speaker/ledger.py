@@ -1,0 +1,150 @@
+"""Running totals of each stream's evidence, so that any recent span of speech is one subtraction."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from talkwire.frames import Batch, Floats, Ints
+from talkwire_nodes.framing import SPEECH
+from talkwire_nodes.kernel import kernel
+
+Totals = NDArray[np.float64]
+"""Summed evidence, then the count of frames, in the last axis."""
+
+STEP_FRAMES = 6
+"""Speech frames from one checkpoint to the next."""
+HISTORY = 32
+"""Checkpoints that a stream keeps."""
+START, STEP, END = range(3)
+BLOCK, KIND, NUMBER, POSITION = range(4)
+_POSITION, _OPEN, _NUMBER, _FRAMES_IN_STEP = range(4)
+
+
+class Checkpoints(NamedTuple):
+    """What a batch brought: starts of utterances, steps of speech and ends, in order within each block."""
+
+    entries: Ints
+    """[n, 4]: the block, the kind, the number within the utterance from 0, and the sample position."""
+    totals: Totals
+    """[n, width + 1], since the start of the utterance."""
+    sums: Floats
+    """[steps * windows, width]: for each STEP, the evidence of each window that ends there."""
+    frames: Ints
+    """[steps * windows]. A window stops short at the start of its utterance."""
+
+
+class Ledger:
+    """The reader of `Checkpoints` files each in `totals` and `positions`, at its number modulo `HISTORY`."""
+
+    def __init__(self, width: int, hop: int, windows: Ints) -> None:
+        self._hop, self._windows = hop, windows
+        self._counters = np.zeros((1, 4), np.int64)
+        self.running: Totals = np.zeros((1, width + 1))
+        self.totals: Totals = np.zeros((1, HISTORY, width + 1))
+        self.positions: Ints = np.zeros((1, HISTORY), np.int64)
+
+    @property
+    def reached(self) -> Ints:
+        """For each stream, the position after its latest frame."""
+        return self._counters[:, _POSITION]
+
+    def reset(self, stream: int, position: int) -> None:
+        self._counters, self.running, self.totals, self.positions = (
+            with_row(array, stream) for array in (self._counters, self.running, self.totals, self.positions)
+        )
+        self._counters[stream] = position, 0, 0, 0
+
+    def restart(self, width: int) -> Ints:
+        """Forget all evidence, and go on with another width. Returns the streams that are in an utterance."""
+        self.running = np.zeros((len(self.running), width + 1))
+        self.totals = np.zeros((len(self.totals), HISTORY, width + 1))
+        self.positions[:, 0] = self.reached
+        self._counters[:, _NUMBER] = self._counters[:, _FRAMES_IN_STEP] = 0
+        return np.flatnonzero(self._counters[:, _OPEN])
+
+    def add(self, batch: Batch, evidence: Floats, last: bool) -> Checkpoints:
+        """Take feature rows, and the evidence of those that are speech. With `last`, utterances end."""
+        state = self._counters, self.running, self.totals
+        return Checkpoints(
+            *_add(batch.data, batch.streams, batch.bounds, evidence, last, *state, self._windows, self._hop)
+        )
+
+
+def with_row(array: NDArray, row: int) -> NDArray:
+    """`array`, or a longer copy if it has no such row. New rows are zero, and take memory only once used."""
+    if row < len(array):
+        return array
+    longer = np.zeros((max(row + 1, 2 * len(array)), *array.shape[1:]), array.dtype)
+    longer[: len(array)] = array
+    return longer
+
+
+@kernel()
+def _add(
+    rows: Floats,
+    streams: Ints,
+    bounds: Ints,
+    evidence: Floats,
+    last: bool,
+    counters: Ints,
+    running: Totals,
+    history: Totals,
+    windows: Ints,
+    hop: int,
+) -> tuple[Ints, Totals, Floats, Ints]:
+    width = evidence.shape[1]
+    most_steps = min(len(evidence), len(evidence) // STEP_FRAMES + len(streams))
+    most = most_steps + 2 * len(streams)
+    for t in range(1, len(rows)):
+        most += (rows[t, 0] == 0) != (rows[t - 1, 0] == 0)
+    entries, totals = np.empty((most, 4), np.int64), np.empty((most, width + 1))
+    sums = np.empty((most_steps * len(windows), width), np.float32)
+    frames = np.empty(len(sums), np.int64)
+    heard = made = spans = 0
+    for block in range(len(streams)):
+        stream, first, t, stop = streams[block], made, bounds[block], bounds[block + 1]
+        while t < stop or (last and counters[stream, _OPEN]):
+            mark = rows[t, 0] if t < stop else np.float32(0)
+            if mark != 0 and not counters[stream, _OPEN]:
+                kind = START
+                counters[stream, _OPEN], counters[stream, _NUMBER] = 1, -1
+                counters[stream, _FRAMES_IN_STEP] = 0
+                for j in range(width + 1):
+                    running[stream, j] = 0
+            elif mark == 0 and counters[stream, _OPEN]:
+                kind, counters[stream, _OPEN] = END, 0
+            else:
+                t += 1
+                counters[stream, _POSITION] += hop
+                if mark != SPEECH:
+                    continue
+                total, row = running[stream], evidence[heard]
+                for j in range(width):
+                    total[j] += row[j]
+                total[width] += 1
+                heard += 1
+                counters[stream, _FRAMES_IN_STEP] += 1
+                if counters[stream, _FRAMES_IN_STEP] < STEP_FRAMES:
+                    continue
+                kind, counters[stream, _FRAMES_IN_STEP] = STEP, 0
+            counters[stream, _NUMBER] += 1
+            number, total = counters[stream, _NUMBER], totals[made]
+            entries[made, BLOCK], entries[made, KIND] = block, kind
+            entries[made, NUMBER], entries[made, POSITION] = number, counters[stream, _POSITION]
+            for j in range(width + 1):
+                total[j] = running[stream, j]
+            for window in range(len(windows) if kind == STEP else 0):
+                back = min(windows[window], number)
+                before = (
+                    totals[made - back]
+                    if made - back >= first
+                    else history[stream, (number - back) % HISTORY]
+                )
+                span = sums[spans]
+                for j in range(width):
+                    span[j] = total[j] - before[j]
+                frames[spans] = back * STEP_FRAMES
+                spans += 1
+            made += 1
+    return entries[:made], totals[:made], sums[:spans], frames[:spans]
