@@ -1,0 +1,90 @@
+"""`talkwire identify`."""
+
+import functools
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from talkwire.errors import TalkwireError
+from talkwire_tools.commands.options import Channel, Json, RawRate, Speakers
+from talkwire_tools.terminal import note, progress, result, result_json
+
+if TYPE_CHECKING:
+    from talkwire_nodes.speaker.model import Model
+
+Jobs = Annotated[int, Option("--jobs", min=1, max=256, metavar="N", help="Work on N files at once.")]
+Scheduler = Annotated[
+    str | None, Option("--scheduler", metavar="URL", help="Use a Dask cluster that sees the same paths.")
+]
+Threshold = Annotated[
+    float | None,
+    Option("--threshold", min=0, max=1, metavar="P", help="Name a speaker from this confidence."),
+]
+
+
+def identify(
+    files: Annotated[list[str], Argument(metavar="FILE...", help="Audio files, or - for standard input.")],
+    speakers: Speakers = None,
+    json: Json = False,
+    threshold: Threshold = None,
+    channel: Channel = None,
+    rate: RawRate = None,
+    jobs: Jobs = 1,
+    scheduler: Scheduler = None,
+) -> None:
+    """Say who is talking in each file."""
+    from talkwire_nodes.speaker.store import Store
+    from talkwire_tools.jobs import each
+
+    store = Store(speakers)
+    store.require_speakers()
+    elsewhere = scheduler is not None or jobs > 1
+    if elsewhere and "-" in files:
+        raise TalkwireError("standard input cannot be read with --jobs or --scheduler")
+    paths = [str(Path(file).absolute()) for file in files] if elsewhere else files
+    work = functools.partial(_verdict, store.path.absolute(), store.revision(), threshold, channel, rate)
+    failed = False
+    with progress("identifying") as advance:
+        for done, (file, outcome) in enumerate(
+            zip(files, each(work, paths, jobs, scheduler), strict=True), 1
+        ):
+            advance(done, len(files))
+            if isinstance(outcome, TalkwireError):
+                note(outcome)
+                failed = True
+            elif json:
+                result_json({"file": file, **outcome})
+            else:
+                result(f"{file}: {_in_words(outcome)}")
+    if failed:
+        raise Exit(2)
+
+
+def _in_words(verdict: dict[str, Any]) -> str:
+    if verdict["best"] is None:
+        return "no speech"
+    if verdict["speaker"] is None:
+        return f"unknown (nearest {verdict['best']}, confidence {verdict['confidence']:.2f})"
+    return f"{verdict['speaker']} (confidence {verdict['confidence']:.2f})"
+
+
+def _verdict(
+    store: Path, revision: object, threshold: float | None, channel: int | None, rate: int | None, path: str
+) -> dict[str, Any]:
+    from talkwire_nodes.audio.files import AudioFile
+    from talkwire_nodes.speaker.identify import identify
+    from talkwire_nodes.speaker.model import RATE
+
+    with AudioFile(path, channel, rate) as file:
+        return identify(_model(store, revision), file.blocks(rate=RATE), threshold)._asdict()
+
+
+@functools.lru_cache(maxsize=1)
+def _model(path: Path, revision: object) -> "Model":
+    """Loaded once for each worker. A cluster's workers outlive a command, so the revision is part of the key."""
+    from talkwire_nodes.speaker.store import Store
+
+    store = Store(path)
+    store.require_speakers()
+    return store.model()

@@ -1,0 +1,127 @@
+"""`talkwire speakers`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option, Typer
+
+from talkwire.errors import TalkwireError
+from talkwire_tools.commands.enroll import Encoder, ProfileOption, daemon, model_options
+from talkwire_tools.commands.options import Connect, Force, Json, Key, Speakers
+from talkwire_tools.terminal import check_output, note, progress, result, result_json
+
+speakers = Typer(help="List, remove, rename, retrain, export or import speakers.", no_args_is_help=True)
+Names = Annotated[list[str] | None, Argument(metavar="[NAME...]", help="Default: everybody.")]
+
+
+@contextmanager
+def _roster(store: Path | None, connect: str | None, key: Path | None) -> Iterator[Any]:
+    """A daemon's client or a store. Both have `speakers`, `remove` and `rename`."""
+    if connect:
+        with daemon(connect, key, store) as client:
+            yield client
+    else:
+        from talkwire_nodes.speaker.store import Store
+
+        yield Store(store)
+
+
+@speakers.command("list")
+def list_(store: Speakers = None, connect: Connect = None, key: Key = None, json: Json = False) -> None:
+    """Show who is enrolled, and with how much speech."""
+    with _roster(store, connect, key) as roster:
+        entries = sorted(roster.speakers(), key=lambda entry: entry["name"].casefold())
+        if not connect:
+            note(f"{len(entries)} enrolled in {roster.path}, for the {roster.profile} profile")
+    width = max((len(entry["name"]) for entry in entries), default=0)
+    for entry in entries:
+        if json:
+            result_json(entry)
+        else:
+            result(
+                f"{entry['name']:{width}}  {entry['speech_s']:6.1f} s of speech in {entry['audio_s']:.1f} s"
+            )
+
+
+@speakers.command()
+def remove(
+    names: Annotated[list[str], Argument(metavar="NAME...")],
+    store: Speakers = None,
+    connect: Connect = None,
+    key: Key = None,
+) -> None:
+    """Erase speakers: their names, their audio and what was learnt from it."""
+    with _roster(store, connect, key) as roster:
+        for group in [[name] for name in names] if connect else [names]:
+            roster.remove(*group)
+            result(f"removed {', '.join(group)}")
+
+
+@speakers.command()
+def rename(old: str, new: str, store: Speakers = None, connect: Connect = None, key: Key = None) -> None:
+    """Give a speaker another name."""
+    with _roster(store, connect, key) as roster:
+        roster.rename(old, new)
+    result(f"renamed {old} to {new}")
+
+
+@speakers.command()
+def retrain(profile: ProfileOption = None, encoder: Encoder = None, store: Speakers = None) -> None:
+    """Train everybody again from their stored audio, for the same profile or another."""
+    from talkwire_nodes.speaker.store import Store
+
+    roster = Store(store)
+    with progress("training") as advance:
+        roster.retrain(profile and profile.value, advance, **model_options(encoder))
+    result(f"retrained {len(roster.speakers())} for the {roster.profile} profile")
+
+
+@speakers.command()
+def export(
+    file: Annotated[Path, Argument(metavar="FILE", help="It will be a speaker store itself.")],
+    names: Names = None,
+    store: Speakers = None,
+    force: Force = False,
+) -> None:
+    """Copy speakers, with their audio, to a file that only you can read."""
+    from tempfile import TemporaryDirectory
+
+    from talkwire_nodes.speaker.store import Store
+
+    source = Store(store)
+    if str(file) == "-" or file.is_dir():
+        raise TalkwireError("an export is a database, so it needs the name of a file")
+    check_output(file, force, source.path)
+    with TemporaryDirectory(dir=file.parent, prefix=".talkwire-") as folder, progress("exporting") as advance:
+        copy = Store(Path(folder) / "export")
+        copied = copy.copy_from(source, names or (), progress=advance)
+        copy.path.replace(file)
+    result(f"exported {len(copied)} to {file}")
+
+
+@speakers.command("import")
+def import_(
+    file: Annotated[Path, Argument(metavar="FILE", help="An export, or any speaker store.", exists=True)],
+    names: Names = None,
+    replace: Annotated[bool, Option("--replace", help="Erase all that is not in the file.")] = False,
+    store: Speakers = None,
+    connect: Connect = None,
+    key: Key = None,
+) -> None:
+    """Add the speakers in a file. Audio under a name that is already enrolled is added to that speaker."""
+    from talkwire_nodes.speaker.store import Store
+
+    source = Store(file)
+    if connect:
+        with daemon(connect, key, store) as client:
+            copied = []
+            for name, clips in source.voices(names or ()):
+                copied.append(client.enroll(name, clips, replace=replace, force=True)["name"])
+            for name in {entry["name"] for entry in client.speakers()} - set(copied) if replace else ():
+                client.remove(name)
+    else:
+        with progress("importing") as advance:
+            copied = Store(store).copy_from(source, names or (), replace, advance)
+    result(f"imported {len(copied)} from {file}")

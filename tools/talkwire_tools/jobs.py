@@ -1,0 +1,91 @@
+"""The same work on many files: in this process, in several, or on a Dask cluster."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from talkwire.errors import TalkwireError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+_CONNECT_S = 5
+_QUEUED_PER_THREAD = 4
+
+
+def each(
+    work: Callable[[Item], Result], items: Sequence[Item], jobs: int = 1, scheduler: str | None = None
+) -> Iterator[Result | TalkwireError]:
+    """What `work` returns for each item, in their order, or the TalkwireError that it raised.
+
+    `work` must be picklable, such as a `functools.partial` of a module's function. Paths should be absolute,
+    since a cluster's workers have working folders of their own.
+    """
+    if scheduler is None and min(jobs, len(items)) <= 1:
+        yield from (_attempt(work, item) for item in items)
+        return
+    with _cluster(scheduler) if scheduler else _processes(min(jobs, len(items))) as (executor, threads):
+        pending: deque[Future[Any]] = deque()
+        try:
+            for item in items:
+                pending.append(executor.submit(_attempt, work, item))
+                if len(pending) >= _QUEUED_PER_THREAD * threads:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            for future in pending:
+                future.cancel()
+
+
+def _attempt(work: Callable[[Item], Result], item: Item) -> Result | TalkwireError:
+    try:
+        return work(item)
+    except TalkwireError as error:
+        return TalkwireError(str(error))  # without its cause, which may not be picklable
+
+
+@contextmanager
+def _processes(count: int) -> Iterator[tuple[Executor, int]]:
+    try:
+        with ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _follow_parent) as pool:
+            yield pool, count
+    except BrokenExecutor as error:
+        raise TalkwireError(
+            "a worker process was killed, perhaps for want of memory; use fewer --jobs"
+        ) from error
+
+
+def _follow_parent() -> None:
+    """Makes a worker end quietly on Ctrl-C, and when its parent is killed."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    def watch() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+@contextmanager
+def _cluster(scheduler: str) -> Iterator[tuple[Executor, int]]:
+    try:
+        from distributed import Client, KilledWorker
+    except ImportError as error:
+        raise TalkwireError("--scheduler needs Dask: pip install 'talkwire[cluster]'") from error
+    try:
+        client = Client(scheduler, timeout=_CONNECT_S)
+    except (OSError, ValueError) as error:
+        raise TalkwireError(f"no Dask scheduler answers at {scheduler}: {error}") from error
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=_CONNECT_S)
+            yield client.get_executor(pure=False), sum(client.nthreads().values())
+        except (TimeoutError, KilledWorker) as error:
+            raise TalkwireError(f"the cluster at {scheduler} has no workers, or they die: {error}") from error
