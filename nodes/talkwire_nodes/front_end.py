@@ -14,8 +14,9 @@ from talkwire_nodes.speaker.model import RATE, Profile, model_class
 from talkwire_nodes.stage import Stage, StageNode
 from talkwire_nodes.vad.energy import EnergyVad
 from talkwire_nodes.vad.marker import Vad
+from talkwire_nodes.vad.neural import NeuralVad
 
-_DETECTORS: dict[str, Any] = {"energy": EnergyVad, "neural": EnergyVad}
+_DETECTORS: dict[str, Any] = {"energy": EnergyVad, "neural": NeuralVad}
 _BLOCK = 1 << 16  # samples: every stage's output stays in the cache for the next
 
 

@@ -1,0 +1,168 @@
+"""The default detector: two dense layers and an LSTM on mel levels. tools/train/vad.py trains it."""
+
+import functools
+import math
+from importlib.resources import files
+
+import numpy as np
+
+from talkwire.frames import Floats, Ints
+from talkwire_nodes.framing import Frames
+from talkwire_nodes.kernel import kernel
+from talkwire_nodes.lanes import (
+    WIDTH,
+    Lanes,
+    aligned,
+    fma,
+    load,
+    maximum,
+    minimum,
+    splat,
+    spread,
+    store,
+    total,
+)
+from talkwire_nodes.speaker.model import RATE
+from talkwire_nodes.spectrum import FLOOR_DB, Filterbank, cosine_taper, mel_filters
+from talkwire_nodes.vad.marker import Flags, Vad
+
+WINDOW, HOP, BANDS = 512, 256, 48
+LAG = 3
+"""A hop is judged when this many more frames have been heard."""
+INPUTS, WIDE, NARROW, CELLS = 2 * BANDS + 1, 96, 32, 48
+FILTERS = mel_filters(BANDS, WINDOW, 62.5, 7000, RATE)  # from bin 2, beyond the reach of DC
+PARAMETERS = files("talkwire_nodes.vad") / "neural.npz"
+_RANGE_DB = 75  # below the peak, all is silence
+_PEAK_DECAY_DB = 3 * HOP / RATE
+_MEAN_FRAMES = 64
+_HYSTERESIS = 1.0  # in log odds
+_TILE = 4 * WIDTH
+# A stream's memory: each band's mean, then the rest.
+_HIDDEN, _CELL, _PEAK = BANDS, BANDS + CELLS, BANDS + 2 * CELLS
+_HEARD, _SPEAKING, MEMORY = _PEAK + 1, _PEAK + 2, _PEAK + WIDTH
+
+
+@functools.cache
+def filterbank() -> Filterbank:
+    return Filterbank(cosine_taper(WINDOW), FILTERS)
+
+
+@functools.cache
+def _layers() -> tuple[Floats, ...]:
+    """Each layer is stored as [1 + inputs, outputs], bias first. `_dense` reads it a tile of outputs at a time."""
+    with PARAMETERS.open("rb") as file, np.load(file) as stored:
+        layers = [stored[name] for name in ("wide", "narrow", "gates")]
+        tiled = [aligned(layer.reshape(len(layer), -1, _TILE).swapaxes(0, 1)) for layer in layers]
+        return *tiled, aligned(stored["odds"].ravel())
+
+
+class NeuralVad(Vad):
+    """Tells speech from other sounds, at any gain. Speech begins where its probability passes `threshold`."""
+
+    def __init__(self, pre_roll_s: float = 0.05, hangover_s: float = 0.3, threshold: float = 0.5) -> None:
+        if not 0 < threshold < 1:
+            raise ValueError(f"threshold must lie between 0 and 1, found {threshold:g}")
+        self._log_odds = math.log(threshold / (1 - threshold))
+        self._filterbank, self._layers = filterbank(), _layers()
+        super().__init__(WINDOW, HOP, LAG, pre_roll_s, hangover_s, MEMORY)
+
+    def judge(self, streams: Ints, frames: Frames) -> Flags:
+        inputs = relative_levels(self._filterbank(frames), streams, frames.bounds, self.floats)
+        return _network(inputs, streams, frames.bounds, self.floats, *self._layers, self._log_odds)
+
+
+@kernel()
+def relative_levels(rows: Floats, streams: Ints, bounds: Ints, memory: Floats) -> Floats:
+    """The network's inputs: differences of levels, which gain cancels out of.
+
+    Each band against the frame's loudest, each band against its own last second, and the loudest against
+    the recent peak.
+    """
+    inputs = np.empty((len(rows), INPUTS), np.float32)
+    for block in range(len(streams)):
+        state = memory[streams[block]]
+        for frame in range(bounds[block], bounds[block + 1]):
+            levels, out = rows[frame, 1:], inputs[frame]
+            loudest = np.float32(FLOOR_DB)
+            for band in range(BANDS):
+                loudest = levels[band] if levels[band] > loudest else loudest
+            peak = max(loudest, state[_PEAK] - np.float32(_PEAK_DECAY_DB)) if state[_HEARD] else loudest
+            state[_PEAK], state[_HEARD] = peak, min(state[_HEARD] + 1, _MEAN_FRAMES)
+            loudest = max(loudest, peak - np.float32(_RANGE_DB))
+            silence, rate = splat(peak - _RANGE_DB), splat(1 / state[_HEARD])
+            for band in range(0, BANDS, WIDTH):
+                level = maximum(load(levels, band), silence)
+                mean = maximum(load(state, band), silence) if state[_HEARD] > 1 else level
+                store(state, band, fma(level - mean, rate, mean))
+                store(out, band, fma(level - splat(loudest), splat(1 / 15), splat(1.5)))
+                store(out, BANDS + band, (level - mean) * splat(1 / 10))
+            out[2 * BANDS] = (loudest - peak) / 15 + 1
+    return inputs
+
+
+@kernel()
+def _network(
+    inputs: Floats,
+    streams: Ints,
+    bounds: Ints,
+    memory: Floats,
+    wide: Floats,
+    narrow: Floats,
+    gates: Floats,
+    odds: Floats,
+    threshold: float,
+) -> Flags:
+    """The LSTM's gates are in PyTorch's order: input, forget, candidate, output."""
+    verdicts = np.empty(len(inputs), np.bool_)
+    first, second = np.empty(WIDE, np.float32), np.empty(NARROW + CELLS, np.float32)
+    sums = np.empty(4 * CELLS, np.float32)
+    for block in range(len(streams)):
+        state = memory[streams[block]]
+        for frame in range(bounds[block], bounds[block + 1]):
+            for i in range(0, CELLS, WIDTH):
+                store(second, NARROW + i, load(state, _HIDDEN + i))
+            _dense(inputs[frame], wide, 0.0, first)
+            _dense(first, narrow, 0.0, second)
+            _dense(second, gates, -np.inf, sums)
+            log_odds = splat(0)
+            for i in range(0, CELLS, WIDTH):
+                cell = _sigmoid(load(sums, CELLS + i)) * load(state, _CELL + i)
+                cell = fma(_sigmoid(load(sums, i)), _tanh(load(sums, 2 * CELLS + i)), cell)
+                hidden = _sigmoid(load(sums, 3 * CELLS + i)) * _tanh(cell)
+                store(state, _CELL + i, cell)
+                store(state, _HIDDEN + i, hidden)
+                log_odds = fma(hidden, load(odds, 1 + i), log_odds)
+            verdicts[frame] = odds[0] + total(log_odds) > threshold - _HYSTERESIS * state[_SPEAKING]
+            state[_SPEAKING] = verdicts[frame]
+    return verdicts
+
+
+@kernel()
+def _dense(inputs: Floats, layer: Floats, least: float, out: Floats) -> None:
+    """out = max(bias + inputs @ weights, least), for a layer of shape [tiles, 1 + inputs, _TILE]."""
+    at = 0
+    for tile in range(0, len(layer) * _TILE, _TILE):
+        a, b, c, d = load(layer, at), load(layer, at + 8), load(layer, at + 16), load(layer, at + 24)
+        for i in range(len(inputs)):
+            at, value = at + _TILE, spread(inputs, i)
+            a, b = fma(value, load(layer, at), a), fma(value, load(layer, at + 8), b)
+            c, d = fma(value, load(layer, at + 16), c), fma(value, load(layer, at + 24), d)
+        at += _TILE
+        sums = (a, b, c, d)
+        for i in range(len(sums)):
+            store(out, tile + i * WIDTH, maximum(sums[i], splat(least)))
+
+
+@kernel()
+def _tanh(x: Lanes) -> Lanes:
+    """Lambert's continued fraction to seven terms, which is within 1e-4 and stays below 1."""
+    x = minimum(maximum(x, splat(-4.9)), splat(4.9))
+    square = x * x
+    above = fma(fma(square + splat(378), square, splat(17325)), square, splat(135135))
+    below = fma(fma(fma(splat(28), square, splat(3150)), square, splat(62370)), square, splat(135135))
+    return x * above / below
+
+
+@kernel()
+def _sigmoid(x: Lanes) -> Lanes:
+    return fma(_tanh(x * splat(0.5)), splat(0.5), splat(0.5))

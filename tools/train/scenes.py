@@ -1,0 +1,130 @@
+"""Labelled scenes for the detector: talkers, sounds and steady noise, mixed at random."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import scipy.ndimage
+import scipy.signal
+from numpy.random import Generator
+
+from talkwire.frames import Floats
+from talkwire_nodes.speaker.model import RATE
+from talkwire_nodes.vad.marker import Flags
+from talkwire_nodes.vad.neural import HOP
+from train import augment, sounds
+from train.augment import excerpt, log_uniform, rms
+
+_SPEECH_BAND = scipy.signal.butter(2, 120, "highpass", fs=RATE, output="sos")
+
+
+def label(clean: Floats) -> Flags:
+    """Which hops of a clean recording are speech, by their level. Breaths are out, stop closures in."""
+    hops = scipy.signal.sosfilt(_SPEECH_BAND, clean)[: len(clean) // HOP * HOP].reshape(-1, HOP)
+    level_db = 10 * np.log10(np.mean(hops**2, axis=1) + 1e-10)
+    floor_db, loud_db = np.percentile(level_db, (4, 95))
+    runs, _ = scipy.ndimage.label(level_db > np.clip(floor_db + 10, loud_db - 35, loud_db - 16))
+    strong = np.bincount(runs, level_db > max(loud_db - 20, min(floor_db + 18, loud_db - 10))) >= 2
+    speech = strong[runs] & (runs > 0)
+    return speech | scipy.ndimage.binary_closing(speech, np.ones(9))
+
+
+def _gain(db: float) -> float:
+    return float(10 ** (db / 20))
+
+
+class Scenes:
+    """Varies each recording once, which is the costly part, and then mixes any number of scenes from them."""
+
+    def __init__(
+        self, rng: Generator, speech: Sequence[tuple[Floats, Flags]], noises: Sequence[Floats]
+    ) -> None:
+        self.rng = rng
+        self.rooms = [augment.room_response(rng) for _ in range(60)]
+        self.talkers = [self._talker(*clip) for clip in speech]
+        self.shares = np.array([len(clip) for clip, _ in speech]) / sum(len(clip) for clip, _ in speech)
+        self.recorded = [self._recorded(clip) for clip in noises for _ in range(4)]
+        self.synthetic = [self._placed(sounds.synthetic(rng), 0.5) for _ in range(300)]
+        self.steady = [self._placed(augment.coloured_noise(rng, 10 * RATE), 0) for _ in range(40)]
+
+    def _placed(self, sound: Floats, room_share: float) -> Floats:
+        if self.rng.random() < room_share:
+            response = self.rooms[self.rng.integers(len(self.rooms))]
+            sound = augment.convolve(np.pad(sound, (0, len(response))), response)
+        return sound / rms(sound)
+
+    def _talker(self, clip: Floats, labels: Flags) -> tuple[Floats, Flags]:
+        voice = augment.microphone(self.rng, augment.speed(clip, self.rng.uniform(0.85, 1.2)), 5)
+        hops = len(voice) // HOP
+        source = ((np.arange(hops) + 0.5) * len(clip) / len(voice)).astype(int)
+        return voice[: hops * HOP] / rms(voice), labels[np.minimum(source, len(labels) - 1)]
+
+    def _recorded(self, clip: Floats) -> Floats:
+        sound = augment.speed(clip, log_uniform(self.rng, 0.65, 1.5))
+        sound = sound[::-1] if self.rng.random() < 0.15 else sound
+        return self._placed(augment.microphone(self.rng, sound, 8), 0.3)
+
+    def _pick(self, pool: Sequence[Floats]) -> Floats:
+        return pool[self.rng.integers(len(pool))]
+
+    def scene(self, hops: int) -> tuple[Floats, Flags]:
+        """Audio, and for each of its hops whether anyone talks."""
+        rng = self.rng
+        audio, labels = np.zeros(hops * HOP, np.float32), np.zeros(hops, bool)
+        if rng.random() < 0.68:
+            self._talk(audio, labels)
+            if rng.random() < 0.6:
+                audio = augment.convolve(audio, self._pick(self.rooms))
+        sounds_db = rng.uniform(-25, 3) if labels.any() else 0
+        kind = rng.random() * (1.4 if labels.any() else 1)
+        if kind < 0.55:
+            audio += excerpt(rng, self._pick(self.recorded), len(audio)) * _gain(sounds_db - 3)
+        elif kind < 1:
+            self._scatter(audio, sounds_db)
+        if rng.random() < 0.85:
+            self._hiss(audio, -rng.uniform(0, 30) if rng.random() < 0.6 else -rng.uniform(20, 70))
+        if rng.random() < 0.06:  # a muted microphone
+            begin = rng.choice([0, rng.integers(hops)])
+            end = begin + rng.integers(hops // 2)
+            audio[begin * HOP : end * HOP], labels[begin:end] = 0, False
+        if rng.random() < 0.08:
+            limit = float(np.abs(audio).max()) * log_uniform(rng, 0.05, 1)
+            audio = audio.clip(-limit, limit)
+        return augment.telephone(rng, audio) if rng.random() < 0.12 else audio, labels
+
+    def _talk(self, audio: Floats, labels: Flags) -> None:
+        """Turns from a syllable to a sentence long, with pauses and overlaps; perhaps under way from the start."""
+        rng = self.rng
+        at = 0 if rng.random() < 0.5 else rng.integers(len(labels) * 2 // 3)
+        while at < len(labels):
+            voice, speech = self.talkers[rng.choice(len(self.talkers), p=self.shares)]
+            length = min(int(log_uniform(rng, 20, 500)), len(speech), len(labels) - at)
+            begin = rng.integers(len(speech) - length + 1)
+            turn = voice[begin * HOP : (begin + length) * HOP] * _gain(rng.uniform(-12, 4))
+            fade = np.linspace(0, 1, min(rng.integers(64, 1024), len(turn)))
+            turn[-len(fade) :] *= fade[::-1]
+            turn[: len(fade)] *= fade if at else 1
+            audio[at * HOP : (at + length) * HOP] += turn
+            labels[at : at + length] |= speech[begin : begin + length]
+            at += length // 2 + 1 if rng.random() < 0.15 else length + int(log_uniform(rng, 10, 300))
+
+    def _scatter(self, audio: Floats, level_db: float) -> None:
+        """Sounds one after another: the same again and again, or all different."""
+        rng = self.rng
+        repeats, pause_s = rng.random() < 0.4, log_uniform(rng, 0.05, 2)
+        at, sound = rng.choice([0, rng.integers(len(audio) // 2)]), None
+        while at < len(audio):
+            if sound is None or not repeats:
+                sound = self._pick(self.synthetic if rng.random() < 0.75 else self.recorded)
+            audio[at : at + len(sound)] += sound[: len(audio) - at] * _gain(level_db + rng.uniform(-10, 2))
+            at += int(len(sound) * rng.uniform(0.5, 1) + rng.exponential(pause_s) * RATE)
+
+    def _hiss(self, audio: Floats, level_db: float) -> None:
+        """Steady noise, which may step up or down by as much as 35 dB."""
+        rng = self.rng
+        audio += excerpt(rng, self._pick(self.steady), len(audio)) * _gain(level_db - 6)
+        if rng.random() < 0.2:
+            at = rng.integers(1, len(audio))
+            part = audio[at:] if rng.random() < 0.75 else audio[:at]
+            part += excerpt(rng, self._pick(self.steady), len(part)) * _gain(
+                min(level_db + rng.uniform(0, 30), 0)
+            )

@@ -1,0 +1,136 @@
+"""Trains the default VAD on background/, noise/train and synthetic sounds: `python -m train.vad`.
+
+With `--hold-out`, some speakers and noises are kept back, and the errors on them are printed instead of the
+parameters being shipped. Settings are chosen by those figures.
+"""
+
+import argparse
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.random import Generator
+
+from talkwire.frames import Batch, Floats
+from talkwire_nodes.framing import Framer
+from talkwire_nodes.speaker.model import RATE
+from talkwire_nodes.vad import neural
+from talkwire_nodes.vad.marker import Flags
+from talkwire_nodes.vad.neural import CELLS, HOP, INPUTS, LAG, NARROW, WIDE, WINDOW
+from train import augment
+from train.scenes import Scenes, label
+
+SCENE_HOPS, SCENES_PER_ROUND, PASSES, BATCH = 400, 2048, 2, 32
+LEARNING_RATE = 6e-3
+BAND_CENTRES_HZ = neural.FILTERS.argmax(axis=1) * RATE / WINDOW
+State = tuple[torch.Tensor, torch.Tensor]
+
+
+class Network(torch.nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.wide, self.narrow = torch.nn.Linear(INPUTS, WIDE), torch.nn.Linear(WIDE, NARROW)
+        self.lstm, self.odds = torch.nn.LSTM(NARROW, CELLS), torch.nn.Linear(CELLS, 1)
+
+    def forward(self, inputs: torch.Tensor, state: State | None = None) -> tuple[torch.Tensor, State]:
+        """Log odds of speech [frames, scenes], from inputs [frames, scenes, INPUTS]."""
+        hidden, after = self.lstm(self.narrow(self.wide(inputs).relu_()).relu_(), state)
+        return self.odds(hidden)[..., 0], after
+
+    def save(self, path: Path) -> None:
+        lstm = self.lstm
+        layers = {name: (part.bias, part.weight) for name, part in self.named_children() if part is not lstm}
+        layers["gates"] = lstm.bias_ih_l0 + lstm.bias_hh_l0, lstm.weight_ih_l0, lstm.weight_hh_l0
+        np.savez(
+            path, **{name: torch.column_stack(x).T.detach().half().numpy() for name, x in layers.items()}
+        )
+
+
+def network_inputs(audio: Floats, colouring_db: Floats | float = 0) -> Floats:
+    """What the detector would feed its network, by the detector's own kernels."""
+    batch = Batch.one(0, 0, audio)
+    frames = Framer(WINDOW, HOP).cut(batch)
+    rows = neural.filterbank()(frames)
+    rows[:, 1:] += colouring_db
+    return neural.relative_levels(
+        rows, batch.streams, frames.bounds, np.zeros((1, neural.MEMORY), np.float32)
+    )
+
+
+def examples(
+    rng: Generator, speech: Sequence[tuple[Floats, Flags]], noises: Sequence[Floats], count: int
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Inputs [scenes, frames, INPUTS], and the labels of the hops that those frames judge."""
+    scenes, frames = Scenes(rng, speech, noises), SCENE_HOPS - WINDOW // HOP + 1
+    inputs, labels = (
+        np.empty((count, frames, INPUTS), np.float32),
+        np.empty((count, frames - LAG), np.float32),
+    )
+    for i in range(count):
+        audio, speaking = scenes.scene(SCENE_HOPS)
+        colouring_db = 20 * np.log10(augment.colouring(rng, BAND_CENTRES_HZ, 4))
+        inputs[i], labels[i] = network_inputs(audio, colouring_db), speaking[: frames - LAG]
+    return torch.from_numpy(inputs), torch.from_numpy(labels)
+
+
+def train_round(
+    network: Network, optimiser: torch.optim.Optimizer, inputs: torch.Tensor, labels: torch.Tensor
+) -> float:
+    """The mean loss. Some scenes begin in the state that another left, as a stream that never ends must."""
+    state, losses = None, []
+    for chosen in torch.cat([torch.randperm(len(inputs)) for _ in range(PASSES)]).split(BATCH):
+        log_odds, (hidden, cell) = network(inputs[chosen].transpose(0, 1).contiguous(), state)
+        carried = torch.rand(BATCH, 1) < 0.3
+        state = hidden.detach() * carried, cell.detach() * carried
+        loss = torch.nn.functional.binary_cross_entropy_with_logits(log_odds[LAG:], labels[chosen].T)
+        optimiser.zero_grad()
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(network.parameters(), 0.5)
+        optimiser.step()
+        losses.append(loss.item())
+    return float(np.mean(losses))
+
+
+@torch.no_grad()
+def errors(network: Network, inputs: torch.Tensor, labels: torch.Tensor, noises: Sequence[Floats]) -> str:
+    called = network(inputs.transpose(0, 1))[0][LAG:].T > 0
+    alone = torch.cat([network(torch.from_numpy(network_inputs(clip))[:, None])[0] > 0 for clip in noises])
+    shares = ~called[labels == 1], called[labels == 0], alone
+    return "missed {:.1%}, false {:.1%}, on noise alone {:.1%}".format(*(x.float().mean() for x in shares))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--hold-out", action="store_true")
+    parser.add_argument("--rounds", type=int, default=80)
+    parser.add_argument("--out", type=Path, help="write the parameters here instead")
+    options = parser.parse_args()
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)
+    torch.manual_seed(0)
+    rng = np.random.default_rng(0)
+    voices = [[(clip, label(clip)) for clip in clips] for clips in augment.background().values()]
+    noises, held_back = augment.recorded_noises(), None
+    if options.hold_out:
+        other_speech, other_noises = [clip for voice in voices[::7] for clip in voice], noises[::4]
+        held_back = *examples(rng, other_speech, other_noises, 512), other_noises
+        voices, noises = (
+            [v for i, v in enumerate(voices) if i % 7],
+            [n for i, n in enumerate(noises) if i % 4],
+        )
+    speech = [clip for voice in voices for clip in voice]
+    network = Network()
+    optimiser = torch.optim.AdamW(network.parameters(), betas=(0.9, 0.98), weight_decay=0.05)
+    for done in range(options.rounds):
+        optimiser.param_groups[0]["lr"] = LEARNING_RATE * min(1, 1.5 * (1 - done / options.rounds))
+        loss = train_round(network, optimiser, *examples(rng, speech, noises, SCENES_PER_ROUND))
+        checked = errors(network, *held_back) if held_back else ""
+        print(f"round {done + 1}, {time.process_time():.0f} s: loss {loss:.4f} {checked}", flush=True)
+    if options.out or not options.hold_out:
+        network.save(options.out or Path(str(neural.PARAMETERS)))
+
+
+if __name__ == "__main__":
+    main()
