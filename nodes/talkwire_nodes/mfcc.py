@@ -4,9 +4,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from talkwire.frames import Batch
-from talkwire_nodes.framing import SPEECH, Framer
-from talkwire_nodes.spectrum import Filterbank, cosine_taper, mel_filters
+from talkwire.frames import Batch, Floats, Ints
+from talkwire_nodes.framing import Framer, cut_frames
+from talkwire_nodes.kernel import kernel
+from talkwire_nodes.one_block import finite_bounds, is_ready
+from talkwire_nodes.spectrum import Filterbank, band_rows, cosine_taper, mel_filters
 
 Taper = Literal["hann", "hamming"]
 _PEDESTALS = {"hann": 0.5, "hamming": 0.54}
@@ -20,7 +22,7 @@ class Mfcc(Framer):
     as speech throughout; where the mark is 0 nothing is computed and the row is zero.
     """
 
-    frame_shape = (2,)
+    frame_shape: tuple[int, ...] = (2,)
 
     def __init__(
         self,
@@ -57,7 +59,28 @@ class Mfcc(Framer):
         frames = self.cut(batch)
         return Batch(batch.streams, frames.positions, frames.bounds, self.filterbank(frames))
 
+    def process(self, frames: Any) -> Floats:
+        if is_ready(frames) and (frames.ndim == 1 or frames.shape[1:] == (2,)):
+            bank, audio = self.filterbank, frames[:, None] if frames.ndim == 1 else frames
+            rows = _one_block(
+                audio, self.floats, self.integers, self.window, self.hop, bank.reals, bank.indices
+            )
+            if rows is not None:
+                return rows
+        return super().process(frames)
+
     def _checked(self, frames: Any) -> Batch:
-        if np.ndim(frames) == 1:
-            frames = np.stack((frames, np.full_like(frames, SPEECH)), axis=1)
+        self.frame_shape = () if np.ndim(frames) == 1 else (2,)
         return super()._checked(frames)
+
+
+@kernel()
+def _one_block(
+    audio: Floats, held: Floats, counters: Ints, window: int, hop: int, reals: Floats, indices: Ints
+) -> Floats | None:
+    """`Mfcc.step` for stream 0; or None, with nothing changed, if a sample is not finite."""
+    bounds = finite_bounds(audio)
+    if len(bounds) == 0:
+        return None
+    signal, starts, marks, _, _ = cut_frames(audio, bounds[:1], bounds, held, counters, window, hop)
+    return band_rows(signal, starts, marks, reals, indices)
