@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from talkwire.frames import Batch, Floats, Ints
-from talkwire_nodes.framing import FAINTEST
+from talkwire_nodes.framing import MAX_WINDOW, in_range
 from talkwire_nodes.kernel import kernel
 from talkwire_nodes.lanes import WIDTH, fma, load, splat, spread, store
 from talkwire_nodes.one_block import finite_bounds, is_ready
+from talkwire_nodes.spectrum import check_band
 from talkwire_nodes.stage import Stage
 
 _RUN = 8 * WIDTH  # outputs in registers at once
@@ -24,12 +25,9 @@ class BandLimit(Stage):
     def __init__(
         self, low_hz: float = 300, high_hz: float = 3200, taps: int = 101, rate: int = 16_000
     ) -> None:
-        if not 0 <= low_hz < high_hz <= rate / 2:
-            raise ValueError(
-                f"expected 0 <= low_hz < high_hz <= {rate / 2:g}, found {low_hz:g} and {high_hz:g}"
-            )
-        if taps < 3 or taps % 2 == 0:
-            raise ValueError(f"taps must be odd and 3 or more, found {taps}")
+        check_band(low_hz, high_hz, rate)
+        if not 3 <= taps < MAX_WINDOW or taps % 2 == 0:
+            raise ValueError(f"taps must be odd and from 3 to {MAX_WINDOW - 1}, found {taps}")
         low, high, lags = 2 * low_hz / rate, 2 * high_hz / rate, np.arange(taps) - taps // 2
         response = (high * np.sinc(high * lags) - low * np.sinc(low * lags)) * np.hamming(taps)
         unity = 0 if low == 0 else 1 if high == 1 else (low + high) / 2
@@ -75,7 +73,7 @@ def _filter(
             for i in range(history):
                 work[i] = row[i]
             for i in range(len(source)):
-                fresh[i] = source[i] if abs(source[i]) > FAINTEST else np.float32(0)
+                fresh[i] = in_range(source[i])
             padding = fresh[len(source) : count + _RUN]
             for i in range(len(padding)):
                 padding[i] = 0

@@ -10,8 +10,8 @@ from talkwire_nodes.stage import Stage
 
 SPEECH = 2
 """The mark of speech. Padding and pauses are marked 1, and what lies outside an utterance 0."""
-FAINTEST = np.float32(1e-12)
-"""Smaller samples count as zero, since their squares would be subnormal, which is slow on many CPUs."""
+MAX_WINDOW = 8192
+_FAINTEST, _LOUDEST = np.float32(1e-12), np.float32(1e12)
 
 
 class Frames(NamedTuple):
@@ -31,8 +31,8 @@ class Framer(Stage):
     """A stage that works on frames. Frame k begins `k * hop` samples into its stream; none is padded."""
 
     def __init__(self, window: int, hop: int) -> None:
-        if not 1 <= hop <= window:
-            raise ValueError(f"hop must be from 1 to the window's {window} samples, found {hop}")
+        if not 1 <= hop <= window <= MAX_WINDOW:
+            raise ValueError(f"expected 1 <= hop <= window <= {MAX_WINDOW}, found {hop} and {window}")
         self.window, self.hop = window, hop
         # A row holds the samples of unfinished frames, then their marks; the next position, then the count.
         super().__init__(window + window // hop + 1, 2)
@@ -43,6 +43,12 @@ class Framer(Stage):
         return Frames(
             *cut_frames(audio, batch.streams, batch.bounds, self.floats, self.integers, self.window, self.hop)
         )
+
+
+@kernel(inline="always")
+def in_range(sample: np.float32) -> np.float32:
+    """The sample, or zero if its square could overflow or be subnormal, which is slow on many CPUs."""
+    return sample if (abs(sample) > _FAINTEST) & (abs(sample) < _LOUDEST) else np.float32(0)
 
 
 @kernel()
@@ -71,10 +77,10 @@ def cut_frames(
             kept[i] = row[i]
         if marked:  # two loops, as only a constant stride is vectorised
             for i in range(new):
-                fresh[i] = source[2 * i] if abs(source[2 * i]) > FAINTEST else np.float32(0)
+                fresh[i] = in_range(source[2 * i])
         else:
             for i in range(new):
-                fresh[i] = source[i] if abs(source[i]) > FAINTEST else np.float32(0)
+                fresh[i] = in_range(source[i])
         frame, middle = 0, window // 2 - old
         while middle < new:
             mark = (

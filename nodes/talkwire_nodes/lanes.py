@@ -99,7 +99,7 @@ def store(_: Any, array: Any, index: Any, lanes: Any) -> Any:
 
 @intrinsic
 def spread(_: Any, array: Any, index: Any) -> Any:
-    """`array.flat[index]` in every lane. Unlike `splat(array[index])`, it has no test for a negative index."""
+    """`array.flat[index]` in every lane. Unlike `splat(array[index])`, it takes no negative index."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return _broadcast(builder, builder.load(_address(context, builder, signature, arguments, 1)))
@@ -140,7 +140,7 @@ def minimum(_: Any, lanes: Any, limit: Any) -> Any:
 
 @intrinsic
 def total(_: Any, lanes: Any) -> Any:
-    """The sum of the lanes, added by halves."""
+    """The sum of the lanes, added by halves. The codec's bitstream depends on this order."""
 
     def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
         sums = arguments[0]

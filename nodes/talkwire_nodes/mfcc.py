@@ -39,8 +39,6 @@ class Mfcc(Framer):
     ) -> None:
         if taper not in _PEDESTALS:
             raise ValueError(f"taper must be {' or '.join(_PEDESTALS)}, found {taper!r}")
-        if bands < 1:
-            raise ValueError(f"bands must be 1 or more, found {bands}")
         super().__init__(window, hop)
         filters = mel_filters(bands, window, low_hz, rate / 2 if high_hz is None else high_hz, rate)
         dct = None

@@ -20,7 +20,7 @@ def is_ready(frames: Any) -> bool:
 
 @kernel(inline="always")
 def finite_bounds(frames: Floats) -> Ints:
-    """The bounds of a batch of this block, whose first item also names stream 0. Empty unless all is finite."""
+    """Batch bounds for this block, whose first item also names stream 0. Empty unless all is finite."""
     flat, finite = frames.reshape(frames.size), True
     for i in range(len(flat)):
         finite &= abs(flat[i]) < np.inf

@@ -24,10 +24,16 @@ def cosine_taper(window: int, pedestal: float = 0.5) -> NDArray[np.float64]:
     return pedestal - (1 - pedestal) * np.cos(2 * np.pi * np.arange(window) / window)
 
 
-def mel_filters(bands: int, window: int, low_hz: float, high_hz: float, rate: int) -> NDArray[np.float64]:
-    """[bands, FFT bins]: triangles of unit area on Slaney's mel scale, which is linear up to 1 kHz."""
+def check_band(low_hz: float, high_hz: float, rate: int) -> None:
     if not 0 <= low_hz < high_hz <= rate / 2:
         raise ValueError(f"expected 0 <= low_hz < high_hz <= {rate / 2:g}, found {low_hz:g} and {high_hz:g}")
+
+
+def mel_filters(bands: int, window: int, low_hz: float, high_hz: float, rate: int) -> NDArray[np.float64]:
+    """[bands, FFT bins]: triangles of unit area on Slaney's mel scale, which is linear up to 1 kHz."""
+    check_band(low_hz, high_hz, rate)
+    if not 1 <= bands <= window // 2:
+        raise ValueError(f"bands must be from 1 to half of the window, {window // 2}, found {bands}")
     slope = 15 * np.log(6.4) / 27
     low, high = (khz if khz < 1 else 1 + np.log(khz) / slope for khz in (low_hz / 1000, high_hz / 1000))
     scale = np.linspace(low, high, bands + 2)

@@ -24,11 +24,11 @@ Work = Callable[[], object]
 METHOD = """## Front end
 
 Seconds of speech per CPU second on one core, through the library, in float32: the best of 7 turns, taken in
-rotation with the peers. The band-limit's peer is the fastest of SciPy's `oaconvolve`, `fftconvolve`, `convolve`,
-`lfilter` and `convolve1d`; in blocks, of `lfilter` and `convolve` with the history carried over. MFCCs are 16
-from 40 bands at 512/256. librosa is given its mel filters ready made, and kaldi-native-fbank has no dither and
-is given its blocks as ready-made lists, which it reads fastest. The VAD's speed is in [vad.md](vad.md).
-Run `python -m bench front_end_speed`; measured on {hardware}.
+rotation with the peers. The band-limit's peer is the fastest of SciPy's `oaconvolve`, `fftconvolve`,
+`convolve`, `lfilter` and `convolve1d`; in blocks, of `lfilter` and `convolve` with the history carried
+over. MFCCs are 16 from 40 bands at 512/256. librosa is given its mel filters ready made, and
+kaldi-native-fbank has no dither and is given its blocks as ready-made lists, which it reads fastest. The
+VAD's speed is in [vad.md](vad.md). Run `python -m bench front_end_speed`; measured on {hardware}.
 """
 
 

@@ -1,6 +1,6 @@
 """What happens to a voice on its way to us: rooms, microphones, noise and telephone lines.
 
-Everything is at 16 kHz and takes its random numbers from the caller. Only the corpus's training folders are read.
+All is at 16 kHz, with the caller's random numbers. Only the corpus's training folders are read.
 """
 
 import functools
@@ -60,7 +60,7 @@ def convolve(samples: Floats, response: ArrayLike) -> Floats:
 
 
 def colouring(rng: Generator, hz: ArrayLike, depth_db: float = 6.0) -> Floats:
-    """A microphone's gain at `hz`: a tilt, bumps and dips of about `depth_db`, and perhaps less bass or treble."""
+    """A microphone's gain at `hz`: a tilt, bumps of about `depth_db`, perhaps less bass or treble."""
     hz = np.maximum(hz, 1.0)
     octaves = np.log2(hz + 100)
     knots = np.linspace(np.log2(100), np.log2(RATE / 2 + 100), rng.integers(3, 12))
@@ -83,7 +83,7 @@ def microphone(rng: Generator, samples: Floats, depth_db: float = 6.0) -> Floats
 
 
 def room_response(rng: Generator, rt60_s: float | None = None, direct_db: float | None = None) -> Floats:
-    """A statistical room of unit energy: the direct sound at sample 0, early echoes, and a tail that grows duller.
+    """A statistical room of unit energy: direct sound at sample 0, early echoes, and a dulling tail.
 
     `direct_db` is the ratio of direct to reverberant energy. What is not given is drawn at random.
     """
@@ -134,7 +134,7 @@ def add_noise(rng: Generator, samples: Floats, snr_db: float) -> Floats:
 
 
 def telephone(rng: Generator, samples: Floats) -> Floats:
-    """Through a line of about 300-3400 Hz at 8 kHz, half of the time with 8-bit mu-law, and back to 16 kHz."""
+    """Through a line of about 300-3400 Hz at 8 kHz, half of the time with 8-bit mu-law, and back."""
     edges_hz = rng.uniform(100, 350), rng.uniform(3200, 3900)
     sections = scipy.signal.butter(rng.integers(2, 7), edges_hz, "bandpass", fs=RATE // 2, output="sos")
     line = scipy.signal.sosfilt(sections, scipy.signal.resample_poly(samples, 1, 2)).astype(np.float32)

@@ -82,6 +82,12 @@ class Scenes:
             self._scatter(audio, sounds_db)
         if rng.random() < 0.85:
             self._hiss(audio, -rng.uniform(0, 30) if rng.random() < 0.6 else -rng.uniform(20, 70))
+        if rng.random() < 0.12:  # a bang
+            bang = self._pick(self.synthetic)[: int(log_uniform(rng, 0.05, 0.4) * RATE)]
+            at = rng.integers(len(audio) // 2)
+            audio[at : at + len(bang)] += bang * np.linspace(1, 0, len(bang)) * _gain(rng.uniform(10, 45))
+        if rng.random() < 0.1:  # a turn of the gain
+            audio[rng.integers(len(audio)) :] *= _gain(rng.uniform(-35, 25))
         if rng.random() < 0.06:  # a muted microphone
             begin = rng.choice([0, rng.integers(hops)])
             end = begin + rng.integers(hops // 2)
@@ -92,14 +98,16 @@ class Scenes:
         return augment.telephone(rng, audio) if rng.random() < 0.12 else audio, labels
 
     def _talk(self, audio: Floats, labels: Flags) -> None:
-        """Turns from a syllable to a sentence long, with pauses and overlaps; perhaps under way from the start."""
+        """Turns of a syllable to a sentence, with pauses and overlaps; perhaps under way from the start."""
         rng = self.rng
         at = 0 if rng.random() < 0.5 else rng.integers(len(labels) * 2 // 3)
         while at < len(labels):
             voice, speech = self.talkers[rng.choice(len(self.talkers), p=self.shares)]
             length = min(int(log_uniform(rng, 20, 500)), len(speech), len(labels) - at)
             begin = rng.integers(len(speech) - length + 1)
-            turn = voice[begin * HOP : (begin + length) * HOP] * _gain(rng.uniform(-12, 4))
+            turn = voice[begin * HOP : (begin + length) * HOP] * _gain(
+                rng.uniform(-12 if rng.random() < 0.85 else -28, 4)
+            )
             fade = np.linspace(0, 1, min(rng.integers(64, 1024), len(turn)))
             turn[-len(fade) :] *= fade[::-1]
             turn[: len(fade)] *= fade if at else 1

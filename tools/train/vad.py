@@ -23,7 +23,7 @@ from train import augment
 from train.scenes import Scenes, label
 
 SCENE_HOPS, SCENES_PER_ROUND, PASSES, BATCH = 400, 2048, 2, 32
-LEARNING_RATE = 6e-3
+LEARNING_RATE = 8e-3
 BAND_CENTRES_HZ = neural.FILTERS.argmax(axis=1) * RATE / WINDOW
 State = tuple[torch.Tensor, torch.Tensor]
 
@@ -76,7 +76,7 @@ def examples(
 
 
 def train_round(
-    network: Network, optimiser: torch.optim.Optimizer, inputs: torch.Tensor, labels: torch.Tensor
+    network: Network, optimisers: Sequence[torch.optim.Optimizer], inputs: torch.Tensor, labels: torch.Tensor
 ) -> float:
     """The mean loss. Some scenes begin in the state that another left, as a stream that never ends must."""
     state, losses = None, []
@@ -85,10 +85,11 @@ def train_round(
         carried = torch.rand(BATCH, 1) < 0.3
         state = hidden.detach() * carried, cell.detach() * carried
         loss = torch.nn.functional.binary_cross_entropy_with_logits(log_odds[LAG:], labels[chosen].T)
-        optimiser.zero_grad()
+        network.zero_grad()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(network.parameters(), 0.5)
-        optimiser.step()
+        for optimiser in optimisers:
+            optimiser.step()
         losses.append(loss.item())
     return float(np.mean(losses))
 
@@ -122,10 +123,21 @@ def main() -> None:
         )
     speech = [clip for voice in voices for clip in voice]
     network = Network()
-    optimiser = torch.optim.AdamW(network.parameters(), betas=(0.9, 0.98), weight_decay=0.05)
+    matrices = [
+        network.wide.weight,
+        network.narrow.weight,
+        network.lstm.weight_ih_l0,
+        network.lstm.weight_hh_l0,
+    ]
+    rest = [p for p in network.parameters() if not any(p is matrix for matrix in matrices)]
+    optimisers = (
+        torch.optim.Muon(matrices, weight_decay=0.05, momentum=0.9, adjust_lr_fn="match_rms_adamw"),
+        torch.optim.AdamW(rest, betas=(0.9, 0.98), weight_decay=0),
+    )
     for done in range(options.rounds):
-        optimiser.param_groups[0]["lr"] = LEARNING_RATE * min(1, 1.5 * (1 - done / options.rounds))
-        loss = train_round(network, optimiser, *examples(rng, speech, noises, SCENES_PER_ROUND))
+        for optimiser in optimisers:
+            optimiser.param_groups[0]["lr"] = LEARNING_RATE * min(1, 1.5 * (1 - done / options.rounds))
+        loss = train_round(network, optimisers, *examples(rng, speech, noises, SCENES_PER_ROUND))
         checked = errors(network, *held_back) if held_back else ""
         print(f"round {done + 1}, {time.process_time():.0f} s: loss {loss:.4f} {checked}", flush=True)
     if options.out or not options.hold_out:

@@ -27,12 +27,13 @@ from talkwire_nodes.spectrum import FLOOR_DB, Filterbank, cosine_taper, mel_filt
 from talkwire_nodes.vad.marker import Flags, Vad
 
 WINDOW, HOP, BANDS = 512, 256, 48
-LAG = 3
+LAG = 5
 """A hop is judged when this many more frames have been heard."""
 INPUTS, WIDE, NARROW, CELLS = 2 * BANDS + 1, 96, 32, 48
 FILTERS = mel_filters(BANDS, WINDOW, 62.5, 7000, RATE)  # from bin 2, beyond the reach of DC
 PARAMETERS = files("talkwire_nodes.vad") / "neural.npz"
 _RANGE_DB = 75  # below the peak, all is silence
+_LEAD_DB = 50  # the most that the peak stays above a frame, so that a bang does not deafen the detector
 _PEAK_DECAY_DB = 3 * HOP / RATE
 _MEAN_FRAMES = 64
 _HYSTERESIS = 1.0  # in log odds
@@ -49,7 +50,7 @@ def filterbank() -> Filterbank:
 
 @functools.cache
 def _layers() -> tuple[Floats, ...]:
-    """Each layer is stored as [1 + inputs, outputs], bias first. `_dense` reads it a tile of outputs at a time."""
+    """Layers are stored as [1 + inputs, outputs], bias first; `_dense` reads them in tiles of outputs."""
     with PARAMETERS.open("rb") as file, np.load(file) as stored:
         layers = [stored[name] for name in ("wide", "narrow", "gates")]
         tiled = [aligned(layer.reshape(len(layer), -1, _TILE).swapaxes(0, 1)) for layer in layers]
@@ -86,13 +87,15 @@ def relative_levels(rows: Floats, streams: Ints, bounds: Ints, memory: Floats) -
             loudest = np.float32(FLOOR_DB)
             for band in range(BANDS):
                 loudest = levels[band] if levels[band] > loudest else loudest
-            peak = max(loudest, state[_PEAK] - np.float32(_PEAK_DECAY_DB)) if state[_HEARD] else loudest
-            state[_PEAK], state[_HEARD] = peak, min(state[_HEARD] + 1, _MEAN_FRAMES)
-            loudest = max(loudest, peak - np.float32(_RANGE_DB))
-            silence, rate = splat(peak - _RANGE_DB), splat(1 / state[_HEARD])
+            muted = loudest < FLOOR_DB + 1  # digital silence has no level: begin again, in it and after it
+            heard = 0 if muted else state[_HEARD]
+            peak = max(loudest, state[_PEAK] - np.float32(_PEAK_DECAY_DB)) if heard else loudest
+            peak = min(peak, loudest + np.float32(_LEAD_DB))
+            state[_PEAK], state[_HEARD] = peak, 0 if muted else min(heard + 1, _MEAN_FRAMES)
+            silence, rate = splat(peak - _RANGE_DB), splat(1 / (heard + 1))
             for band in range(0, BANDS, WIDTH):
                 level = maximum(load(levels, band), silence)
-                mean = maximum(load(state, band), silence) if state[_HEARD] > 1 else level
+                mean = maximum(load(state, band), silence) if heard else level
                 store(state, band, fma(level - mean, rate, mean))
                 store(out, band, fma(level - splat(loudest), splat(1 / 15), splat(1.5)))
                 store(out, BANDS + band, (level - mean) * splat(1 / 10))
