@@ -83,7 +83,9 @@ def _is_audio(path: Path) -> bool:
 class Recordings(Mapping[str, list[Floats]]):
     """Each speaker's files as enrolment clips, read on demand. One that cannot be read is reported."""
 
-    def __init__(self, files: Mapping[str, list[Path]], channel: int | None, raw_rate: int | None) -> None:
+    def __init__(
+        self, files: Mapping[str, list[Path]], channel: int | None = None, raw_rate: int | None = None
+    ) -> None:
         self._files, self._channel, self._raw_rate = files, channel, raw_rate
         self.read: dict[str, list[Path]] = {}
         """For each speaker who has been asked for, the file of each clip."""

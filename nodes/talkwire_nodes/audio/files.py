@@ -123,7 +123,7 @@ class AudioFile:
                 mixed_energy += float(np.vdot(mixed, mixed))
                 yield mixed
             self._check_end(count)
-            if mixed_energy * self.channels < energy / 20:
+            if count > self.rate / 10 and mixed_energy * self.channels < energy / 20:
                 raise TalkwireError("its channels cancel out when mixed; choose one with --channel 1")
         if spoilt:
             _log.warning("%s: %d samples are NaN or far out of range; read as silence", self.name, spoilt)
@@ -137,8 +137,8 @@ class AudioFile:
                 raise TalkwireError(_cut_off(shortfall))
             return
         # Where an MP3 does not state its length, libsndfile guesses it from the first frame and stops there.
-        unread = os.read(self._file.name, 4096)
-        if len(unread) == 4096 and unread.startswith((b"\xff", b"ID3")):
+        unread = os.read(self._file.name, 1024)
+        if len(unread) == 1024 and unread.startswith((b"\xff", b"ID3")):
             raise TalkwireError(
                 "the MP3 does not state its length; mend it with `ffmpeg -i FILE -c copy new.mp3`"
             )
@@ -146,6 +146,8 @@ class AudioFile:
             _log.warning("%s may be cut off: %s; if so, copy it again", self.name, shortfall)
 
     def _read(self, frames: int, done: int) -> Floats:
+        if self.frames is not None:  # libsndfile would decode past the end, and hide that from `_check_end`
+            frames = min(frames, self.frames - done)
         try:
             return self._file.read(frames, "float32", always_2d=True)
         except soundfile.LibsndfileError as error:

@@ -21,7 +21,7 @@ ENOUGH_SPEECH_S = 15.0
 MAX_AUDIO_S = 1200
 MAX_NAME_CHARACTERS = 100
 _SILENT_PEAK = 1e-4  # -80 dBFS
-_CLIPPED_SHARE = 0.04
+_CLIPPED_SHARE = 0.12  # of samples near the peak: about 0.015 in clean speech, and seldom over 0.07
 _MOST_RUNS = 15  # of a few seconds each
 _ALIKE_SHARE, _ALIKE_CONFIDENCE = 0.75, 0.9
 _MEND = "add the audio under that name, or add --force if they are two people"
@@ -66,7 +66,7 @@ def crowding(speech: Floats) -> float:
     """The share of samples near the peak. Unlike a count at full scale, it survives gain and resampling."""
     level = np.abs(speech)
     top = len(level) * 998 // 1000
-    return float(np.mean(level >= 0.85 * np.partition(level, top)[top]))
+    return float(np.mean(level >= 0.7 * np.partition(level, top)[top]))
 
 
 def sounds_like(model: Model, clips: Sequence[Floats]) -> str | None:
@@ -90,7 +90,7 @@ def add(
     replace: bool,
     force: bool,
 ) -> dict[str, Any]:
-    """Put a voice's usable clips in the store and report on it, or raise and leave the caller to undo that."""
+    """Put a voice's usable clips in the store and report on it. If this raises, the caller undoes it."""
     name = checked_name(name)
     if replace and name in tables:
         tables.remove(name)
@@ -115,8 +115,8 @@ def add(
     report = tables.summary(name)
     if (speech_s := report["speech_s"]) < MIN_SPEECH_S:
         raise TalkwireError(
-            f"{name}: only {speech_s:.1f} s of speech{because}; it needs {MIN_SPEECH_S - speech_s:.1f} s more, "
-            f"and {ENOUGH_SPEECH_S - speech_s:.0f} s more would be good"
+            f"{name}: only {speech_s:.1f} s of speech{because}; it needs {MIN_SPEECH_S - speech_s:.1f} s "
+            f"more, and {ENOUGH_SPEECH_S - speech_s:.0f} s more would be good"
         )
     if known and added and not force and (twin := sounds_like(known, added)) not in (None, name):
         raise TalkwireError(f"{name}: sounds like {twin}, who is already enrolled; {_MEND}")

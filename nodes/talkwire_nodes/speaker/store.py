@@ -71,7 +71,7 @@ class Store:
             with suppress(TalkwireError), transaction(self.path, write=True) as tables:  # it may be read-only
                 return _load(tables) or _train(tables, tables.recipe, None, _quiet)
         with transaction(self.path) as tables:
-            return model_class(tables.recipe.profile).train(tables, _quiet, **tables.recipe.options)
+            return model_class(tables.recipe.profile).train(tables, _quiet, None, **tables.recipe.options)
 
     def model_without(self, name: str) -> Model:
         """The model as it would be if this speaker were a stranger. The store does not change."""
@@ -94,7 +94,7 @@ class Store:
         """Add clips at 16 kHz to new or enrolled speakers, or with `replace` use them in place of the old.
 
         Returns each one's entry as in `speakers`, with `wanted_s`, the further speech that would help, and
-        `skipped`, a list of [clip's index, reason]. A voice that cannot be enrolled raises a TalkwireError and
+        `skipped`, a list of [clip's index, reason]. A voice that cannot be enrolled raises an error and
         nothing changes; given `refused`, that gets the error and the others are enrolled. `force` takes
         clipped audio, and a voice like another's. A new `profile` or `options` retrains everybody.
         """

@@ -34,7 +34,7 @@ _CAUSES = {
     sqlite3.SQLITE_BUSY: "busy with another change; try again when that has ended",
     sqlite3.SQLITE_FULL: "the disk is full",
     sqlite3.SQLITE_READONLY: "it or its folder is read-only",
-    sqlite3.SQLITE_CANTOPEN: "cannot be opened; it must be a file that you may read, in a folder you may write",
+    sqlite3.SQLITE_CANTOPEN: "cannot be opened; check that it is a file, and that you may use it",
 }
 
 

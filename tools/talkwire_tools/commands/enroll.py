@@ -1,9 +1,8 @@
 """`talkwire enroll`."""
 
 from collections.abc import Callable
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Exit, Option
 
@@ -16,14 +15,9 @@ if TYPE_CHECKING:
     from talkwire_nodes.speaker.model import Voices
 
 
-class ProfileName(StrEnum):
-    standard = "standard"
-    paper = "paper"
-    committee = "committee"
-
-
 ProfileOption = Annotated[
-    ProfileName | None, Option("--profile", help="Retrain all for this. Default: the store's, or standard.")
+    Literal["standard", "paper", "committee"] | None,
+    Option("--profile", help="Retrain all for this. Default: the store's, or standard."),
 ]
 Encoder = Annotated[
     str | None, Option("--encoder", metavar="FILE|HUB_NAME", help="The committee's ONNX speaker encoder.")
@@ -93,7 +87,7 @@ def enroll(
         with progress("enrolling") as advance:
             reports = store.enroll(
                 heard,
-                profile and profile.value,
+                profile,
                 replace=replace,
                 force=force,
                 progress=advance,

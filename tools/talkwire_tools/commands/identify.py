@@ -82,7 +82,7 @@ def _verdict(
 
 @functools.lru_cache(maxsize=1)
 def _model(path: Path, revision: object) -> "Model":
-    """Loaded once for each worker. A cluster's workers outlive a command, so the revision is part of the key."""
+    """Loaded once a worker. A cluster's workers outlive a command, so the revision is part of the key."""
     from talkwire_nodes.speaker.store import Store
 
     store = Store(path)

@@ -74,7 +74,7 @@ def retrain(profile: ProfileOption = None, encoder: Encoder = None, store: Speak
 
     roster = Store(store)
     with progress("training") as advance:
-        roster.retrain(profile and profile.value, advance, **model_options(encoder))
+        roster.retrain(profile, advance, **model_options(encoder))
     result(f"retrained {len(roster.speakers())} for the {roster.profile} profile")
 
 

@@ -10,6 +10,7 @@ from typing import Any
 ENROL = Path(__file__).with_name("enrol")
 """A folder for each speaker, as `enroll --from` takes."""
 CONVERSATION = Path(__file__).with_name("conversation.opus")
+GRAPH = Path(__file__).with_name("graph.toml")
 
 
 def turns() -> list[dict[str, Any]]:
