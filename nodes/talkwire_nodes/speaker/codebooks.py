@@ -40,7 +40,7 @@ class Codebooks:
 
     def checked(self, frames: Floats) -> Floats:
         """`frames` as the kernels take them."""
-        frames = np.require(frames, np.float32, "CW")
+        frames = np.require(frames, np.float32, ["C", "W"])
         if frames.ndim != 2 or frames.shape[1] != self.table.shape[2] - 1:
             raise ValueError(f"expected frames of shape (n, {self.table.shape[2] - 1}), found {frames.shape}")
         return frames

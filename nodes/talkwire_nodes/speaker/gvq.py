@@ -21,19 +21,25 @@ _GROUPS_PER_CALL = 8192
 
 @dataclass(frozen=True)
 class Gvq:
-    """The paper's parameters."""
+    """The paper's parameters, and one more."""
 
     group: int = 4
     """N, the vectors in a group. 1 is LVQ."""
     consecutive: bool = False
     """Whether a group is a run of frames, and not a random choice."""
-    rate: float = 0.2
+    rate: float = 0.05
     """Alpha at the start. It falls in a straight line to 0."""
     epochs: float = 3
     """Groups drawn, per training vector."""
-    window: float = 0.3
+    window: float = 0.2
     """w. A wrong group outside the window moves nothing."""
-    epsilon: float = 0.1
+    epsilon: float = 0.02
+    """The share of the rate at which a group that is right pulls its own codes."""
+    margin: float = 0.0
+    """Not in the paper: the owner's distortion is raised by this share, so a narrow win counts as wrong.
+
+    Large codebooks get nearly every training group right, and without a margin have nothing to learn from.
+    """
     seed: int = 0
 
 
@@ -41,7 +47,7 @@ def lbg(frames: Floats, size: int) -> Floats:
     """[size, dimensions]: codes made by splitting the cells with most distortion, and Lloyd's iteration."""
     if size < 1 or not len(frames):
         raise ValueError("a codebook needs at least one code and one frame")
-    frames = np.require(frames, np.float32, "CW")
+    frames = np.require(frames, np.float32, ["C", "W"])
     nudge = _SPLIT * frames.std(0)
     codes, errors = frames.mean(0, keepdims=True), np.zeros(1)
     while len(codes) < size:
@@ -66,6 +72,7 @@ def gvq(codes: Floats, speakers: Sequence[Floats], settings: Gvq, progress: Prog
     frames = books.checked(np.concatenate(speakers))
     starts = np.cumsum(counts) - counts
     random = np.random.default_rng(settings.seed)
+    rule = float(settings.window), float(settings.epsilon), float(settings.margin)
     total = int(settings.epochs * len(frames))
     for done in range(0, total, _GROUPS_PER_CALL):
         steps = np.arange(done, min(done + _GROUPS_PER_CALL, total))
@@ -77,7 +84,7 @@ def gvq(codes: Floats, speakers: Sequence[Floats], settings: Gvq, progress: Prog
             picks = random.integers(limits, size=(len(steps), settings.group))
         rates = (settings.rate * (1 - steps / total)).astype(np.float32)
         picks += starts[owners, None]
-        _learn(books.table, frames, owners, picks, rates, float(settings.window), float(settings.epsilon))
+        _learn(books.table, frames, owners, picks, rates, rule)
         if progress:
             progress(done + len(steps), total)
     return books.codes.copy()
@@ -105,10 +112,10 @@ def _named(codes: Floats, speakers: Sequence[Floats]) -> int:
 
 @kernel()
 def _learn(
-    table: Floats, frames: Floats, owners: Ints, picks: Ints, rates: Floats, window: float, epsilon: float
+    table: Floats, frames: Floats, owners: Ints, picks: Ints, rates: Floats, rule: tuple[float, ...]
 ) -> None:
     """Steps 3 to 5 for each group. As many groups as fill a tile are measured together, then each moves."""
-    groups, size = picks.shape
+    (groups, size), (window, epsilon, margin) = picks.shape, rule
     together = max(1, TILE // size)
     vectors = np.zeros((together * size, frames.shape[1]), np.float32)
     distortions = np.empty((together * size, len(table)), np.float32)
@@ -126,6 +133,7 @@ def _learn(
                 for book in range(len(table)):
                     totals[book] += distortions[row, book]
             owner, rate, winner = owners[first + group], rates[first + group], 0
+            totals[owner] *= 1 + margin
             for book in range(len(table)):
                 if totals[book] < totals[winner]:
                     winner = book
@@ -138,7 +146,7 @@ def _learn(
 
 
 @kernel()
-def _move(book: Floats, frame: Floats, rate: float) -> None:
+def _move(book: Floats, frame: Floats, rate: np.float32) -> None:
     """y += rate * (x - y) for the code y nearest to x."""
     k, norm = nearest_code(frame, book), np.float32(0)
     for j in range(len(frame)):

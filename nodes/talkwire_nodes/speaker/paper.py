@@ -17,21 +17,15 @@ from talkwire_nodes.speaker.model import Judgement, Model, Progress, Voices
 
 CODES = 32
 COEFFICIENTS = 16
-TRAINING = gvq.Gvq(group=8)
-LIFTER = np.arange(1, COEFFICIENTS + 1, dtype=np.float32) ** np.float32(0.75)
-"""Weights that keep the first few coefficients, which vary most, from deciding every distance."""
+TRAINING = gvq.Gvq(group=3, window=0.6, margin=0.5)
 _MOST_FRAMES = 4000  # of one speaker: 64 s, which bounds the time that training takes
 _SHARPNESS = 5.0
 
 
-def vectors(rows: Floats) -> Floats:
-    """What the codebooks quantise, from feature rows."""
-    return rows[:, 1:] * LIFTER
-
-
 def speech_vectors(samples: Floats) -> Floats:
+    """The MFCCs of a clip's speech."""
     rows = front_end.extract("paper", samples)
-    return vectors(rows[rows[:, 0] == SPEECH])
+    return rows[rows[:, 0] == SPEECH, 1:]
 
 
 class PaperModel(Model):
@@ -47,7 +41,8 @@ class PaperModel(Model):
 
     @classmethod
     def features(cls) -> Mfcc:
-        return Mfcc(COEFFICIENTS, 512, cls.hop, bands=24, low_hz=100, high_hz=3600, taper="hamming")
+        """Mel bands above 4 kHz would hear what leaks through the filter, which no telephone line carries."""
+        return Mfcc(COEFFICIENTS, 512, cls.hop, bands=32, high_hz=4000)
 
     @classmethod
     def train(cls, voices: Voices, progress: Progress, kept: Self | None = None, **options: str) -> Self:
@@ -73,7 +68,7 @@ class PaperModel(Model):
         return cls(names, codes)
 
     def evidence(self, frames: Floats) -> Floats:
-        return self.books.distortions(vectors(frames))
+        return self.books.distortions(frames[:, 1:])
 
     def judge(self, sums: Floats, frames: Ints) -> Judgement:
         """Scores are minus the mean distortions. Confidence assumes that an enrolled speaker is talking."""
