@@ -15,7 +15,7 @@ from talkwire_nodes.speaker.model import RATE
 
 
 class GateNode(node.Node):
-    """Replaces all but the chosen speakers' turns with silence. Audio waits for its verdict, so onsets pass."""
+    """Silences all but the chosen speakers' turns. Audio waits for its verdict, so onsets pass."""
 
     class Settings(node.Settings, frozen=True):
         allow: list[str] | None = None

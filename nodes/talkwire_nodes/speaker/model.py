@@ -35,6 +35,8 @@ class Model:
     """A stored model of another version is retrained from the enrolment audio."""
     hop: ClassVar[int]
     """Samples per feature frame."""
+    context: ClassVar[int] = 0
+    """Frames that `impression` hears at once; 0 in a model whose evidence is all there is."""
     names: tuple[str, ...]
     width: int
     """Columns of evidence."""
@@ -66,6 +68,10 @@ class Model:
 
     def evidence(self, frames: Floats) -> Floats:
         """[n, width] from n feature rows (mark included) that are speech. Rows are independent."""
+        raise NotImplementedError
+
+    def impression(self, frames: Floats) -> Floats:
+        """[width]: what up to `context` consecutive speech rows tell, beyond the evidence of each."""
         raise NotImplementedError
 
     def summarise(self, frames: Floats) -> Floats:

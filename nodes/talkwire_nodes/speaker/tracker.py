@@ -7,7 +7,7 @@ changed, and writes the events.
 
 import math
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from talkwire.frames import Batch, Event, Floats, Ints
 from talkwire_nodes.framing import SPEECH
 from talkwire_nodes.kernel import kernel
 from talkwire_nodes.speaker.identify import Verdict, verdict
+from talkwire_nodes.speaker.impressions import Impressions
 from talkwire_nodes.speaker.ledger import (
     BLOCK,
     END,
@@ -82,6 +83,7 @@ class Tracker:
         self._ledger.reset(stream, position)
         self._labels = with_row(self._labels, stream)
         self._turns.pop(stream, None)
+        self._impressions.forget(stream)
 
     def use(self, model: Model) -> None:
         """Go on with other speakers of the same profile. Turns in progress are cut here."""
@@ -101,14 +103,16 @@ class Tracker:
         model, ledger = self.model, self._ledger
         speech = batch.data[batch.data[:, 0] == SPEECH]
         if len(speech) and model.names:
-            evidence = np.require(model.evidence(speech), np.float32, "CW")
+            evidence = np.require(model.evidence(speech), np.float32, ["C", "W"])
         else:
             evidence = np.zeros((len(speech), model.width), np.float32)
+        if model.context and model.names:
+            self._impressions.add(batch, evidence)
         entries, totals, sums, frames = ledger.add(batch, evidence, last)
         self._events, bounds = [], np.zeros(len(batch.bounds), np.int64)
         if len(sums) and model.names:
             scores, confidences = model.judge(sums, frames)
-            bests, confidences = scores.argmax(1), np.require(confidences, np.float32, "CW")
+            bests, confidences = scores.argmax(1), np.require(confidences, np.float32, ["C", "W"])
         else:
             bests, confidences = np.full(len(sums), _UNKNOWN), np.zeros(len(sums), np.float32)
         state = ledger.totals, ledger.positions, self._labels, self._limits
@@ -131,7 +135,7 @@ class Tracker:
         return self.step(Batch.one(stream, 0, np.empty((0, 1), np.float32)), last=True)
 
     def _adopt(self, model: Model) -> None:
-        self.model = model
+        self.model, self._impressions = model, Impressions(model)
         threshold = model.threshold if self._threshold is None else self._threshold
         odds = math.log(threshold / max(1 - threshold, 1e-9)) if threshold else _CLOSED_SET_ODDS
         margins = np.stack((_NAME_MARGINS, _SWITCH_MARGINS, _LOSS_MARGINS))
@@ -150,8 +154,7 @@ class Tracker:
             self._settle(self._turns.pop(stream), position)
             self._events.append({"type": "speech_end", "time": position / RATE})
             return
-        label, first = self._labels[stream].tolist()
-        if (cut := self._change(stream, number, rival, steps)) > first:
+        if (cut := self._change(stream, number, rival, steps)) > self._labels[stream, _FIRST]:
             before = self._ledger.totals[stream, cut % HISTORY].copy()
             start = int(self._ledger.positions[stream, cut % HISTORY])
             turn.owed.append(_Span(self.model, before - turn.before, turn.start, start))
@@ -173,7 +176,7 @@ class Tracker:
             return first
         pieces = np.diff(self._ledger.totals[stream, numbers % HISTORY, :-1], axis=0).astype(np.float32)
         scores = self.model.judge(pieces, np.full(len(pieces), STEP_FRAMES)).scores
-        lead = (scores[:, rival] if rival >= 0 else 0) - (scores[:, label] if label >= 0 else 0)
+        lead: Any = (scores[:, rival] if rival >= 0 else 0) - (scores[:, label] if label >= 0 else 0)
         before = np.arange(1, len(lead))
         rise = -np.cumsum(lead - np.mean(lead))[:-1] / np.sqrt(before * (len(lead) - before))
         return int(numbers[1 + rise.argmax()])
@@ -243,9 +246,9 @@ def _watch(
             best, confidence = bests[span - len(WINDOWS) + window], confidences[span - len(WINDOWS) + window]
             if best != label and best >= 0 and confidence >= limits[np.int64(label >= 0), window]:
                 return entry, span, best, steps
-            if label >= 0 and steps == WINDOWS[window] and limits[2, window] > 0:
-                if best != label or confidence < limits[2, window]:
-                    return entry, span, _UNKNOWN, steps
+            lost = best != label or confidence < limits[2, window]
+            if lost and label >= 0 and steps == WINDOWS[window] and limits[2, window] > 0:
+                return entry, span, _UNKNOWN, steps
             if steps == number:
                 break
         if label == _UNTOLD and age >= _PATIENCE:

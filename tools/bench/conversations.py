@@ -1,0 +1,166 @@
+"""The live tracker on readers/conversations.tsv, fed in 20 ms blocks."""
+
+import csv
+import math
+import tempfile
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from bench.report import CORPUS, PLOTS, against, publish, table
+from talkwire.frames import Batch, Event, Floats
+from talkwire_nodes import front_end
+from talkwire_nodes.audio.files import read_audio
+from talkwire_nodes.speaker.model import RATE, Model, Profile, model_class
+from talkwire_nodes.speaker.rttm import UNKNOWN, write_rttm
+from talkwire_nodes.speaker.tracker import Tracker
+from talkwire_tools.resemblyzer import convert
+from talkwire_tools.timeline import plot_timeline
+
+READERS = CORPUS / "readers"
+BLOCK, FRAME = RATE // 50, RATE // 100
+SPEECH_RANGE_DB = 30
+
+
+class Turn(NamedTuple):
+    start: int
+    end: int
+    speaker: str | None
+    after_pause: bool
+
+
+class Conversation(NamedTuple):
+    samples: Floats
+    turns: list[Turn]
+
+    @classmethod
+    def join(cls, pieces: Sequence[tuple[float, Floats, str | None]]) -> "Conversation":
+        """From each turn's pause before it in seconds, its samples and its speaker."""
+        turns: list[Turn] = []
+        parts, end = [], 0
+        for pause_s, samples, speaker in pieces:
+            parts += [np.zeros(round(pause_s * RATE), np.float32), samples]
+            end += len(parts[-2]) + len(samples)
+            turns.append(Turn(end - len(samples), end, speaker, pause_s > 0 or not turns))
+        return cls(np.concatenate(parts), turns)
+
+
+class Outcome(NamedTuple):
+    turn: Turn
+    is_speech: np.ndarray
+    """For each 10 ms of the turn."""
+    is_right: np.ndarray
+    delay_s: float
+    misnamed: bool
+    """Whether a provisional verdict gave this turn a name that is not its speaker's."""
+
+
+def conversations() -> Iterator[Conversation]:
+    with (READERS / "conversations.tsv").open() as file:
+        for _, rows in groupby(csv.DictReader(file, delimiter="\t"), lambda row: row["conversation"]):
+            pieces = []
+            for row in rows:
+                start, count = (round(float(row[key]) * RATE) for key in ("start", "seconds"))
+                samples = read_audio(READERS / row["file"], RATE)[start : start + count]
+                pieces.append((float(row["pause_before"]), samples, row["speaker"].strip("-") or None))
+            yield Conversation.join(pieces)
+
+
+def listen(model: Model, samples: Floats) -> Iterator[tuple[int, Event]]:
+    """Each event, with the number of samples that had arrived when it came out."""
+    stages, tracker = front_end.stages(model.profile), Tracker(model)
+    for begin in range(0, len(samples), BLOCK):
+        batch, last = Batch.one(0, begin, samples[begin : begin + BLOCK]), begin + BLOCK >= len(samples)
+        for stage in stages:
+            batch = stage.step(batch, last)
+        yield from ((begin + BLOCK, event) for event in tracker.step(batch, last).data)
+
+
+def rttm_labels(events: Sequence[Event], frames: int) -> np.ndarray:
+    """The name that the written RTTM gives each 10 ms, or None."""
+    labels = np.full(frames, None)
+    with tempfile.NamedTemporaryFile("r") as file:
+        write_rttm(events, "conversation", file.name)
+        for fields in map(str.split, file):
+            start, seconds = float(fields[3]), float(fields[4])
+            labels[round(100 * start) : round(100 * (start + seconds))] = (
+                None if fields[7] == UNKNOWN else fields[7]
+            )
+    return labels
+
+
+def assess(conversation: Conversation, heard: Sequence[tuple[int, Event]]) -> Iterator[Outcome]:
+    samples, turns = conversation
+    energies = np.square(samples[: len(samples) // FRAME * FRAME]).reshape(-1, FRAME).sum(1)
+    labels = rttm_labels([event for _, event in heard], len(energies))
+    named = [(arrived, event) for arrived, event in heard if event.get("speaker")]
+    for turn in turns:
+        frames = slice(turn.start // FRAME, turn.end // FRAME)
+        is_speech = energies[frames] > np.percentile(energies[frames], 95) * 10 ** (-SPEECH_RANGE_DB / 10)
+        # A verdict is about the turn in which the middle of its span lies.
+        about = [(at, e) for at, e in named if turn.start <= (e["start"] + e["end"]) / 2 * RATE < turn.end]
+        first = min((at for at, event in about if event["speaker"] == turn.speaker), default=math.inf)
+        misnamed = any(event["speaker"] != turn.speaker and not event["final"] for _, event in about)
+        yield Outcome(turn, is_speech, labels[frames] == turn.speaker, (first - turn.start) / RATE, misnamed)
+
+
+def speech_right(outcomes: Sequence[Outcome]) -> float:
+    return 100 * np.concatenate([outcome.is_right[outcome.is_speech] for outcome in outcomes]).mean()
+
+
+def median_delay_s(outcomes: Sequence[Outcome]) -> float:
+    return float(np.median([outcome.delay_s for outcome in outcomes if outcome.turn.speaker]))
+
+
+def figures(by_conversation: Sequence[list[Outcome]]) -> dict[str, str]:
+    outcomes = [outcome for some in by_conversation for outcome in some]
+    own, strangers = ([o for o in outcomes if bool(o.turn.speaker) == enrolled] for enrolled in (True, False))
+    draws = np.random.default_rng(0).integers(len(by_conversation), size=(500, len(by_conversation)))
+    rates = [speech_right([outcome for i in draw for outcome in by_conversation[i]]) for draw in draws]
+    with_pauses = np.concatenate([outcome.is_right for outcome in outcomes]).mean()
+    return {
+        "speech time with the right label in the RTTM": against(speech_right(outcomes), 90, " %"),
+        "- 95 % interval, bootstrapped over conversations": "{:.0f}-{:.0f} %".format(
+            *np.percentile(rates, (2.5, 97.5))
+        ),
+        "- enrolled speakers' speech": f"{speech_right(own):.1f} %",
+        "- strangers' speech, left unnamed": f"{speech_right(strangers):.1f} %",
+        "- counting the pauses within turns as speech": f"{100 * with_pauses:.1f} %",
+        "median delay to the first right verdict": against(median_delay_s(own), 0.8, " s", 2, at_most=True),
+        "- after a pause": f"{median_delay_s([o for o in own if o.turn.after_pause]):.2f} s",
+        "- with no pause": f"{median_delay_s([o for o in own if not o.turn.after_pause]):.2f} s",
+        "enrolled speakers' turns never named": f"{sum(math.isinf(o.delay_s) for o in own)} of {len(own)}",
+        "enrolled speakers' turns misnamed for a while": f"{sum(o.misnamed for o in own)} of {len(own)}",
+        "strangers' turns named for a while": f"{sum(o.misnamed for o in strangers)} of {len(strangers)}",
+    }
+
+
+def measure(profile: Profile, **options: str) -> dict[str, str]:
+    outcomes: list[list[Outcome]] = []
+    for conversation in conversations():
+        voices = {
+            name: [read_audio(file, RATE) for file in sorted((READERS / "enrol" / name).glob("*.flac"))]
+            for name in sorted({turn.speaker for turn in conversation.turns if turn.speaker})
+        }
+        model = model_class(profile).train(voices, lambda done, total: None, None, **options)
+        heard = list(listen(model, conversation.samples))
+        if profile == "standard" and not outcomes:
+            plot_timeline((event for _, event in heard), PLOTS / "timeline.png")
+        outcomes.append(list(assess(conversation, heard)))
+    return figures(outcomes)
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        encoder = Path(folder) / "resemblyzer.onnx"
+        convert(None, encoder)
+        standard, committee = measure("standard"), measure("committee", encoder=str(encoder))
+    rows = [(measured, standard[measured], committee[measured]) for measured in standard]
+    publish("live.md", "conversations", table(("", "`standard`", "`committee`"), rows))
+
+
+if __name__ == "__main__":
+    main()
