@@ -1,0 +1,25 @@
+"""How the codec's kernels are compiled. None allocates, so none needs numba's reference counts."""
+
+from typing import Any
+
+import numpy as np
+
+from talkwire_nodes.kernel import kernel
+
+Record = Any
+"""For annotations: one element of a structured array."""
+Array = Any
+Scalar = Any
+"""For annotations: a number whose exact type matters to the bitstream, or to how often numba compiles."""
+
+entry = kernel(_nrt=False, no_cfunc_wrapper=True)
+"""For a kernel that Python calls."""
+inner = kernel(_nrt=False, no_cfunc_wrapper=True, no_cpython_wrapper=True)
+"""For a kernel that only other kernels call."""
+inlined = kernel(_nrt=False, no_cfunc_wrapper=True, no_cpython_wrapper=True, forceinline=True)
+"""For a kernel that other kernels call once a sample."""
+
+
+def record(**fields: Any) -> np.dtype[np.void]:
+    """A structured type from `name=type` or `name=(type, shape)`."""
+    return np.dtype(list(fields.items()), align=True)
