@@ -1,5 +1,6 @@
 """Audio files and pipes, read and written by libsndfile."""
 
+import functools
 import logging
 import os
 import re
@@ -8,7 +9,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import soundfile
@@ -28,6 +29,8 @@ _CUT_OGG = re.compile(r"lacks an end-of-stream bit.*Junk after the last page", r
 _NOT_FOR_PIPES = (
     "only WAV, AIFF, AU, MP3, Ogg, or raw PCM with its --rate, can be piped; name the file instead"
 )
+# NumPy turns integers into floats several times faster than libsndfile does.
+_READ_AS = {"PCM_16": "int16", "PCM_24": "int32", "PCM_32": "int32"}
 _WRITTEN_AS = {
     ".opus": ("OGG", "OPUS"),
     ".ogg": ("OGG", "VORBIS"),
@@ -111,15 +114,18 @@ class AudioFile:
         with self._named_errors():
             while len(block := self._read(frames, count)):
                 count += len(block)
-                if not -_LOUDEST <= block.min() <= block.max() <= _LOUDEST:
+                if block.dtype.kind == "f" and not -_LOUDEST <= block.min() <= block.max() <= _LOUDEST:
                     good = np.abs(block) <= _LOUDEST
                     spoilt += block.size - int(good.sum())
                     block[~good] = 0
+                scale = 1.0 if block.dtype.kind == "f" else -1 / np.iinfo(block.dtype).min
+                block = block.astype(np.float32, copy=False)
                 if self.channels == 1 or self._channel:
-                    yield np.ascontiguousarray(block[:, (self._channel or 1) - 1])
+                    yield block[:, (self._channel or 1) - 1] * np.float32(scale)
                     continue
-                mixed = sum(block.T[1:], block.T[0]) / np.float32(self.channels)
-                energy += float(np.vdot(block, block)) / self.channels
+                mixed = functools.reduce(np.add, block.T)
+                mixed *= np.float32(scale / self.channels)
+                energy += float(np.vdot(block, block)) * scale**2 / self.channels
                 mixed_energy += float(np.vdot(mixed, mixed))
                 yield mixed
             self._check_end(count)
@@ -145,11 +151,11 @@ class AudioFile:
         if count < 0.95 * self.frames:
             _log.warning("%s may be cut off: %s; if so, copy it again", self.name, shortfall)
 
-    def _read(self, frames: int, done: int) -> Floats:
+    def _read(self, frames: int, done: int) -> NDArray[Any]:
         if self.frames is not None:  # libsndfile would decode past the end, and hide that from `_check_end`
             frames = min(frames, self.frames - done)
         try:
-            return self._file.read(frames, "float32", always_2d=True)
+            return self._file.read(frames, _READ_AS.get(self._file.subtype, "float32"), always_2d=True)
         except soundfile.LibsndfileError as error:
             raise TalkwireError(
                 _cut_off(f"it is damaged or ends early, past {done / self.rate:.1f} s")
