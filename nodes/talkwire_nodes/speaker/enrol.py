@@ -20,6 +20,7 @@ MIN_SPEECH_S = 3.0
 ENOUGH_SPEECH_S = 15.0
 MAX_AUDIO_S = 1200
 MAX_NAME_CHARACTERS = 100
+_LOUDEST = 2.0**20
 _SILENT_PEAK = 1e-4  # -80 dBFS
 _CLIPPED_SHARE = 0.12  # of samples near the peak: about 0.015 in clean speech, and seldom over 0.07
 _MOST_RUNS = 15  # of a few seconds each
@@ -52,7 +53,12 @@ def check_length(name: str, audio_s: float) -> None:
 
 def inspect(profile: Profile, samples: Floats, force: bool = False) -> tuple[float, str | None]:
     """The seconds of speech in a clip at `RATE`, and the reason if it is unusable."""
-    if np.abs(samples).max(initial=0) < _SILENT_PEAK:
+    if samples.ndim != 1 or samples.dtype.kind != "f":
+        return 0.0, f"expected mono floating-point samples, found {samples.dtype} of shape {samples.shape}"
+    peak = np.abs(samples).max(initial=0)
+    if not peak <= _LOUDEST:
+        return 0.0, "it holds samples that are NaN or far out of range"
+    if peak < _SILENT_PEAK:
         return 0.0, "it is silent; check that the microphone is not muted"
     speech = samples[mark(profile, samples)[:, 1] == SPEECH]
     if not len(speech):

@@ -108,6 +108,10 @@ def test_audio_is_kept_at_any_level(voices, gain):
     [
         (lambda x: 0 * x, "silent"),
         (lambda x: x[:0], "silent"),
+        (lambda x: np.append(x, np.nan), "NaN"),
+        (lambda x: x * 1e30, "out of range"),
+        (lambda x: np.stack([x, x], 1), "mono floating-point"),
+        (lambda x: (x * 32767).astype(np.int16), "mono floating-point"),
         (lambda x: x[20000:20100], "no speech"),
         (lambda x: x[:32000], r"only \d.\d s of speech; it needs \d.\d s more"),
         (lambda x: np.clip(30 * x, -1, 1), "clipped"),
@@ -163,6 +167,8 @@ def test_removing_leaves_no_trace_in_the_file(store, voices, tmp_path):
     store.rename("Ada", "Ada Lovelace")
     pcm = sql(store, "SELECT pcm FROM clips")[0][0]
     pieces = [pcm[at : at + 48] for at in range(0, len(pcm) - 48, 1000)]
+    bens = sql(store, "SELECT pcm FROM clips")[1][0]
+    pieces = [piece for piece in pieces if piece not in bens]  # their pauses hold the same faint noise
     assert sum(piece in store.path.read_bytes() for piece in pieces[:50]) > 40
     store.remove("Ada Lovelace")
     left = store.path.read_bytes()
