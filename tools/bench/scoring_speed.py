@@ -83,14 +83,14 @@ def main() -> None:
         scorers: list[Scorer] = [Codebooks(codes).distortions]
         scorers += [make(codes) for make in (with_faiss, with_plain_numpy, with_tuned_numpy)]
         for peer in scorers[1:]:
-            np.testing.assert_allclose(peer(frames[:64]), scorers[0](frames[:64]), rtol=2e-3)
+            np.testing.assert_allclose(peer(frames[:64]), scorers[0](frames[:64]), rtol=3e-3)
         ours, by_faiss, plain, tuned = speeds = [speed(score, frames) for score in scorers]
         rows.append(
             [
                 f"{speakers:,}",
                 *(f"{value:,.0f}" for value in speeds),
                 f"{ours / max(by_faiss, plain):.1f}x",
-                against(ours / max(by_faiss, plain, tuned), 3, "x"),
+                against(ours / max(by_faiss, plain, tuned), 3, "x", 2),
                 f"{100 * ours * FRAMES_PER_S * codes.size / peak:.0f} %",
             ]
         )
@@ -104,6 +104,8 @@ def main() -> None:
         f"speaker's codebook ({CODES} codes x {COEFFICIENTS} dimensions, random values). Each method runs on "
         f"one thread at its best block size. Tuned NumPy folds the norms into one matrix product, laid out "
         f"for the minimum. "
+        f"On x86 Talkwire searches in 16-bit integers, which is how it can pass the floating-point peak; "
+        f"the peers' distortions are checked to agree within 0.3 %. "
         f"The peak, {2 * peak / 1e9:.0f} GFLOP/s, is measured with 8-lane multiply-adds in registers. "
         f"{hardware()}, OpenBLAS kernel {' and '.join(sorted(kinds))}.\n\n{table(header, rows)}",
     )

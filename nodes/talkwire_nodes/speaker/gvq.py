@@ -17,6 +17,7 @@ _CHECK_FRAMES = 30
 _CHECK_EVERY = 10
 """One run of `_CHECK_FRAMES` in this many is held back, to compare GVQ with LBG."""
 _GROUPS_PER_CALL = 8192
+_DIVERGED = 1e9
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ def train(speakers: Sequence[Floats], size: int, settings: Gvq, progress: Progre
     if len(speakers) == 1:
         return plain
     tuned = gvq(plain, seen, settings, progress)
-    better = np.isfinite(tuned).all() and _named(tuned, unseen) >= _named(plain, unseen)
+    better = np.abs(tuned).max() < _DIVERGED and _named(tuned, unseen) >= _named(plain, unseen)
     return tuned if better else plain
 
 
