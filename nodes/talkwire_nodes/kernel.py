@@ -1,5 +1,6 @@
 """The one way in which Talkwire compiles a function."""
 
+import contextlib
 import functools
 import logging
 import re
@@ -10,8 +11,11 @@ from typing import Any, TypeVar
 
 import numba
 from numba.core import event
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+_DEFAULTS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _PACKAGE = Path(__file__).parent
 _IMPORT = re.compile(rb"^from talkwire_nodes([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
@@ -22,13 +26,27 @@ def kernel(**options: Any) -> Callable[[Function], Function]:
     def compile_lazily(function: Function) -> Function:
         # numba's cache watches only the function's own file, but is filed under its qualified name.
         function.__qualname__ += f"_{_imports_checksum(Path(function.__code__.co_filename)):08x}"
-        jit = functools.partial(numba.njit, **{"nogil": True, "error_model": "numpy", **options})
-        try:
-            return jit(cache=True)(function)
-        except RuntimeError:  # no folder that numba can write to
-            return jit()(function)
+        compiled = numba.njit(**_DEFAULTS | options)(function)
+        if compiled is not function:  # as it is under NUMBA_DISABLE_JIT
+            try:
+                compiled._cache = _Cache(function)
+            except RuntimeError:  # no folder that numba can write to
+                _notice.outlook = "set NUMBA_CACHE_DIR to a folder that can be written, to do this only once"
+        return compiled
 
     return compile_lazily
+
+
+class _Cache(FunctionCache):
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """numba's own imports its whole compiler first, which is a third of a warm start."""
+        rtsys.initialize(context)
+        with contextlib.suppress(OSError):
+            return self._load_overload(signature, context)
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        with contextlib.suppress(OSError):  # a full disk costs only the next run's time
+            super().save_overload(signature, result)
 
 
 @functools.cache
@@ -51,14 +69,16 @@ def _imports_checksum(file: Path) -> int:
 
 class _FirstRunNotice(event.Listener):
     said = False
+    outlook = "later runs start from the cache"
 
     def on_start(self, _: event.Event) -> None:
         if not self.said:
             self.said = True
-            logging.getLogger(__name__).info("compiling for this CPU; later runs start from the cache")
+            logging.getLogger(__name__).info("compiling for this CPU; %s", self.outlook)
 
     def on_end(self, _: event.Event) -> None:
         pass
 
 
-event.register("numba:compile", _FirstRunNotice())
+_notice = _FirstRunNotice()
+event.register("numba:compile", _notice)
