@@ -9,8 +9,11 @@ from talkwire_nodes.kernel import kernel
 Record = Any
 """For annotations: one element of a structured array."""
 Array = Any
-Scalar = Any
-"""For annotations: a number whose exact type matters to the bitstream, or to how often numba compiles."""
+
+# Casts fix the precision that decoding depends on, and keep numba from compiling a callee for each literal.
+f32: Any = np.float32
+i64: Any = np.int64
+flag: Any = np.bool_
 
 entry = kernel(_nrt=False, no_cfunc_wrapper=True)
 """For a kernel that Python calls."""

@@ -17,7 +17,7 @@ from talkwire_nodes.codec.coding import (
     Tune,
     checked,
 )
-from talkwire_nodes.codec.compiled import Array, entry, record
+from talkwire_nodes.codec.compiled import Array, entry, f32, record
 from talkwire_nodes.codec.states import States
 
 _WAITING = record(samples=("f4", MAX_SAMPLES), count="i8", packet_samples="i8", position="i8")
@@ -37,7 +37,7 @@ def _fill_packets(
             whole[written + n] = state.samples[n]
         joined = whole[written + state.count :]
         for n in range(len(new)):
-            joined[n] = min(max(new[n], np.float32(-1)), np.float32(1)) if abs(new[n]) > _TINY else 0
+            joined[n] = min(max(new[n], f32(-1)), f32(1)) if abs(new[n]) > _TINY else 0
         count, state.count = divmod(state.count + len(new), state.packet_samples)
         positions[i], packets[i + 1] = state.position, packets[i] + count
         state.position += count * state.packet_samples

@@ -3,7 +3,7 @@
 import numpy as np
 
 from talkwire_nodes.codec.coding import PREDICTORS, Coding
-from talkwire_nodes.codec.compiled import Array, Record, Scalar, inner, record
+from talkwire_nodes.codec.compiled import Array, Record, f32, inner, record
 from talkwire_nodes.codec.paper.networks import (
     FRAME,
     NETWORK,
@@ -49,7 +49,7 @@ _MULTIPLIERS = np.array(
     ),
     np.float32,
 )
-_LEAST_STEP, _FIRST_STEP, _MOST_STEP = np.float32(2.0**-18), np.float32(2.0**-9), np.float32(0.5)
+_LEAST_STEP, _FIRST_STEP, _MOST_STEP = f32(2.0**-18), f32(2.0**-9), f32(0.5)
 
 
 def constants() -> tuple[Array]:
@@ -91,24 +91,24 @@ def _train(state: Record, work: Record) -> None:
 
 
 @inner
-def _predict(state: Record, work: Record) -> Scalar:
+def _predict(state: Record, work: Record) -> float:
     last, vector = ORDER + state.filled, work.vector
     if not state.trained:
-        return state.decoded[last] * np.float32(0.875)
+        return state.decoded[last] * f32(0.875)
     for k in range(ORDER):
         vector[k] = state.decoded[last - k]
         vector[ORDER + k] = state.decoded[last - k] - state.decoded[last - k - 1]
-    value, neurons = np.float32(0), state.neurons * (state.predictor != _LPC)
+    value, neurons = f32(0), state.neurons * (state.predictor != _LPC)
     if state.predictor != _RBF1:
         value += predict(state.other, vector, state.inputs, neurons)
     if state.predictor == _RBF1 or state.predictor == _COMMITTEE:
         value += predict(state.greedy, vector, state.inputs, neurons)
-    value *= np.float32(0.5 if state.predictor == _COMMITTEE else 1)
+    value *= f32(0.5 if state.predictor == _COMMITTEE else 1)
     return value if abs(value) <= state.peak + state.peak else state.decoded[last]
 
 
 @inner
-def code_packet(state: Record, work: Record, samples: Array, packet: Array, encoding: Scalar) -> None:
+def code_packet(state: Record, work: Record, samples: Array, packet: Array, encoding: bool) -> None:
     """Leave the decoded samples in `samples`. An index is a sign and a magnitude; the top bit is first."""
     levels, register, held, at = 1 << state.bits - 1, 0, 0, 0
     for n in range(state.samples):
@@ -125,8 +125,8 @@ def code_packet(state: Record, work: Record, samples: Array, packet: Array, enco
             held -= state.bits
             index = register >> held & 2 * levels - 1
         size = index & levels - 1
-        change = np.float32(size + 0.5) * state.step
-        value = min(max(predicted + (change if index < levels else -change), np.float32(-1)), np.float32(1))
+        change = f32(size + 0.5) * state.step
+        value = min(max(predicted + (change if index < levels else -change), f32(-1)), f32(1))
         state.step = min(max(state.step * _MULTIPLIERS[levels + size], _LEAST_STEP), _MOST_STEP)
         samples[n] = state.decoded[_LEAD + state.filled] = value
         state.peak, state.filled = max(state.peak, abs(value)), state.filled + 1

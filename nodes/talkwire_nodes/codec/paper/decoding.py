@@ -1,9 +1,8 @@
 """The paper's decoder over many streams. After a loss it is silent, and waits for a recovery point."""
 
-import numpy as np
 
 from talkwire_nodes.codec.coding import CONCEALED, EXACT
-from talkwire_nodes.codec.compiled import Array, entry
+from talkwire_nodes.codec.compiled import Array, entry, f32, flag
 from talkwire_nodes.codec.paper.adpcm import STATE, code_packet, configure, constants, forget
 
 __all__ = ["DECODER", "constants", "decode_streams", "start"]
@@ -33,10 +32,10 @@ def decode_streams(
                 forget(state)
             state.exact = spare == 1 or (spare == 0 and state.exact)
             if state.exact:
-                code_packet(state, works[0], samples[written:], payload[taken:], np.bool_(False))
+                code_packet(state, works[0], samples[written:], payload[taken:], flag(False))
             else:
                 for n in range(state.samples):
-                    samples[written + n] = state.last * np.float32(1 - (n + 1) / state.samples)
+                    samples[written + n] = state.last * f32(1 - (n + 1) / state.samples)
             flags[packet] = EXACT if state.exact else CONCEALED
             taken, written = taken + max(sizes[packet], 0), written + state.samples
             state.last = samples[written - 1]

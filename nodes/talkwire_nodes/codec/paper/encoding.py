@@ -1,9 +1,8 @@
 """The paper's encoder over many streams. A recovery point is a packet with one more byte, which is zero."""
 
-import numpy as np
 
 from talkwire_nodes.codec.coding import Coding, EncoderSettings
-from talkwire_nodes.codec.compiled import Array, Record, entry
+from talkwire_nodes.codec.compiled import Array, Record, entry, flag
 from talkwire_nodes.codec.paper.adpcm import STATE, code_packet, configure, constants, forget
 
 __all__ = ["ENCODER", "constants", "encode_streams", "start"]
@@ -28,7 +27,7 @@ def encode_streams(
             if state.recover or state.since_recovery == _RECOVERY_PACKETS:
                 forget(state)
                 payload[end], end, state.recover, state.since_recovery = 0, end + 1, False, 0
-            code_packet(state, works[0], samples[taken:], payload[ends[packet] :], np.bool_(True))
+            code_packet(state, works[0], samples[taken:], payload[ends[packet] :], flag(True))
             ends[packet + 1], taken, state.since_recovery = (
                 end,
                 taken + state.samples,

@@ -6,7 +6,7 @@ Both ends train them, so every operation is exact and in a fixed order. A neuron
 
 import numpy as np
 
-from talkwire_nodes.codec.compiled import Array, Record, Scalar, inlined, inner, record
+from talkwire_nodes.codec.compiled import Array, Record, f32, inlined, inner, record
 from talkwire_nodes.codec.lane_ops import if_less
 from talkwire_nodes.lanes import Lanes, load, maximum, minimum, splat, spread, store, total
 
@@ -33,7 +33,7 @@ WORK = record(
 
 _KMEANS_ROUNDS, _EM_ROUNDS = 3, 10
 _RIDGE = 1e-5
-_TINY = np.float32(1e-18)
+_TINY = f32(1e-18)
 
 
 @inlined
@@ -77,8 +77,8 @@ def _sum(rows: Array, i: int) -> float:
 
 
 @inlined
-def _remove_mean(rows: Array, i: int) -> Scalar:
-    mean = _sum(rows, i) / np.float32(FRAME)
+def _remove_mean(rows: Array, i: int) -> float:
+    mean = _sum(rows, i) / f32(FRAME)
     for n in range(i * FRAME, (i + 1) * FRAME, 8):
         store(rows, n, load(rows, n) - splat(mean))
     return mean
@@ -128,7 +128,7 @@ def _solve(work: Record, network: Record, count: int) -> None:
             for k in range(j):
                 value -= gram[i, k] * gram[j, k]
             gram[i, j] = np.sqrt(max(value, 0.0) + ridge) if i == j else value / gram[j, j]
-    network.bias = _sum(work.target, 0) / np.float32(FRAME)
+    network.bias = _sum(work.target, 0) / f32(FRAME)
     for i in range(count - 1, -1, -1):
         for k in range(i + 1, count):
             gram[count, i] -= gram[k, i] * gram[count, k]
@@ -165,11 +165,11 @@ def train_greedy(work: Record, network: Record, inputs: int, neurons: int, sprea
             store(rows, n, _decay(load(rows, n) * splat(network.gain)))
         _remove_mean(rows, i)
         work.energies[i], work.matches[i] = _dot(rows, i, rows, i), _dot(rows, i, work.target, 0)
-        work.floors[i] = work.energies[i] * np.float32(1e-5) + _TINY
+        work.floors[i] = work.energies[i] * f32(1e-5) + _TINY
     for j in range(neurons):
-        best, most = 0, np.float32(-1)
+        best, most = 0, f32(-1)
         for i in range(FRAME):
-            gain = work.matches[i] * work.matches[i] / (max(work.energies[i], np.float32(0)) + work.floors[i])
+            gain = work.matches[i] * work.matches[i] / (max(work.energies[i], f32(0)) + work.floors[i])
             if gain > most:
                 best, most = i, gain
         for k in range(inputs):
@@ -184,7 +184,7 @@ def train_greedy(work: Record, network: Record, inputs: int, neurons: int, sprea
                     j * FRAME + n,
                     load(basis, j * FRAME + n) - share * load(basis, earlier * FRAME + n),
                 )
-        length = splat(np.sqrt(_dot(basis, j, basis, j) + work.floors[best] * np.float32(0.01)))
+        length = splat(np.sqrt(_dot(basis, j, basis, j) + work.floors[best] * f32(0.01)))
         for n in range(j * FRAME, (j + 1) * FRAME, 8):
             store(basis, n, load(basis, n) / length)
         explained = _dot(basis, j, work.target, 0)
@@ -229,26 +229,26 @@ def train_mixture(work: Record, network: Record, inputs: int, neurons: int) -> N
     for j in range(neurons):
         for k in range(inputs):
             centres[k, j] = work.inputs[k, (2 * j + 1) * FRAME // (2 * neurons)]
-    floor = _dot(work.target, 0, work.target, 0) * np.float32(1e-2 / FRAME) + _TINY
+    floor = _dot(work.target, 0, work.target, 0) * f32(1e-2 / FRAME) + _TINY
     for round_ in range(_KMEANS_ROUNDS + _EM_ROUNDS):
         _measure_centres(work, network, inputs, neurons)
         _share_out(work, inputs, neurons, round_ < _KMEANS_ROUNDS)
         for j in range(neurons):
-            mass = work.masses[j] = _sum(work.design, j) + np.float32(1e-3)
+            mass = work.masses[j] = _sum(work.design, j) + f32(1e-3)
             scatter = _dot(work.design, j, work.rows, j) / mass
             for k in range(inputs):
-                moved = (_dot(work.design, j, work.inputs, k) + np.float32(1e-3) * centres[k, j]) / mass
+                moved = (_dot(work.design, j, work.inputs, k) + f32(1e-3) * centres[k, j]) / mass
                 scatter -= (moved - centres[k, j]) * (moved - centres[k, j])
                 centres[k, j] = moved
-            work.variances[j] = max(scatter / np.float32(inputs), floor)
+            work.variances[j] = max(scatter / f32(inputs), floor)
     widest = _TINY
     for i in range(neurons):
         for j in range(i):
-            distance = np.float32(0)
+            distance = f32(0)
             for k in range(inputs):
                 distance += (centres[k, i] - centres[k, j]) * (centres[k, i] - centres[k, j])
             widest = max(widest, distance)
-    network.gain = np.float32(0.5) / widest
+    network.gain = f32(0.5) / widest
     _fit_outputs(work, network, inputs, neurons)
 
 

@@ -1,0 +1,1 @@
+"""The default codec. docs/twc-format.md specifies its bitstream."""

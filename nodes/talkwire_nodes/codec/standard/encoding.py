@@ -1,0 +1,233 @@
+"""The standard encoder's steps for one packet, and the loop over streams."""
+
+import numpy as np
+
+from talkwire_nodes.codec.coding import MAX_SAMPLES, RATES, Coding, EncoderSettings
+from talkwire_nodes.codec.compiled import Array, Record, entry, f32, flag, i64, inner, record
+from talkwire_nodes.codec.standard.model import (
+    HISTORY,
+    LEAST_SCALE,
+    MAX_ORDER,
+    NOISE,
+    STEP_SIZES,
+    STEPS,
+    STEPS_PER_OCTAVE,
+    SYMBOLS,
+    models,
+)
+from talkwire_nodes.codec.standard.packet import PACKET, code_packet
+from talkwire_nodes.codec.standard.pitch import PITCH, choose_pitch, correlate
+from talkwire_nodes.codec.standard.range_coder import CODER, begin, finish
+from talkwire_nodes.codec.standard.rate_control import (
+    RATE_CONTROL,
+    allowance,
+    choose_step,
+    is_pause,
+    recovery_due,
+    spend,
+)
+from talkwire_nodes.codec.standard.spectrum import (
+    ANALYSIS,
+    find_lsf,
+    fit_lpc,
+    quantise_lsf,
+    shape_noise,
+    whiten,
+)
+from talkwire_nodes.codec.standard.synthesis import (
+    FILTERS,
+    MEMORY,
+    advance,
+    forget,
+    pitch_prediction,
+    set_pitch,
+    synthesise,
+)
+from talkwire_nodes.codec.standard.trellis import TRELLIS, search
+from talkwire_nodes.codec.standard.tuning import CHOICES, tunings
+from talkwire_nodes.lanes import load, splat, store
+
+_SIGNAL = ("f4", HISTORY + MAX_SAMPLES)
+ENCODER = record(
+    input=_SIGNAL,
+    error=("f4", MAX_ORDER),
+    memory=MEMORY,
+    control=RATE_CONTROL,
+    model="i8",
+    tuning="i8",
+    effort="i8",
+    recover="?",
+)
+WORK = record(
+    trellis=TRELLIS,
+    signal=_SIGNAL,
+    residual=_SIGNAL,
+    analysis=ANALYSIS,
+    pitch=PITCH,
+    filters=FILTERS,
+    packet=PACKET,
+    coder=CODER,
+)
+"""Holds nothing from one packet to the next, so all streams share one."""
+
+_SILENT = 2.0**-36
+"""A mean square too small for 16-bit audio to show."""
+_ATTEMPTS = 6
+
+
+def constants() -> tuple[Array, Array, Array]:
+    return models(), tunings(), np.zeros(1, WORK)
+
+
+def start(state: Record, coding: Coding, settings: EncoderSettings, bitrate: float | None) -> None:
+    state["model"], state["effort"] = RATES.index(coding.rate), settings.effort
+    state["tuning"] = list(CHOICES).index((coding.rate, settings.tune))
+    state["control"]["bits"] = 10 * (bitrate or coding.rate / 500)
+
+
+@inner
+def _measure(model: Record, tuning: Record, state: Record, work: Record, power: float) -> float:
+    """Fit the input's spectrum, shape the noise after it, and return the residual's mean square."""
+    analysis = work.analysis
+    for n in range(len(analysis.noise)):
+        analysis.noise[n] = n == 0
+    floor = f32(np.sqrt(1e-5 * power))
+    fit_lpc(analysis, state.input, tuning.long_window, model.samples, i64(MAX_ORDER), floor)
+    shape_noise(analysis, tuning)
+    start = i64(HISTORY)
+    return whiten(state.input, analysis.lpc, start, start + model.samples, work.residual) / model.samples
+
+
+@inner
+def _choose_predictors(model: Record, tuning: Record, state: Record, work: Record, noisy: bool) -> None:
+    """Choose the pitch filter, then the short-term predictor for what it leaves, and prepare the trellis."""
+    memory, analysis, filters, packet, trellis = (
+        state.memory,
+        work.analysis,
+        work.filters,
+        work.packet,
+        work.trellis,
+    )
+    start, end = i64(HISTORY), HISTORY + model.samples
+    noise = tuning.assumed_noise * STEP_SIZES[packet.step]
+    for n in range(start, end, 8):  # until the packet is decoded, the input stands in for it
+        store(memory.output, n, load(state.input, n))
+    packet.kind = NOISE
+    if not noisy:
+        reach = model.least_lag + (SYMBOLS << model.lag_low_bits) + 8 & -8
+        whiten(memory.output, analysis.lpc, start - reach, end, work.residual)
+        choose_pitch(model, tuning, work.pitch, work.residual, packet, noise * noise * f32(model.samples))
+    set_pitch(model, packet, filters)
+    for n in range(start - tuning.short_window.past - MAX_ORDER, end, 8):
+        store(work.signal, n, load(memory.output, n) - pitch_prediction(memory, filters, n))
+
+    fit_lpc(analysis, work.signal, tuning.short_window, model.samples, model.order, noise)
+    while not find_lsf(analysis, model.order):
+        for k in range(model.order):
+            analysis.lpc[k] *= 0.98 ** (k + 1)
+    worth = tuning.lsf_worth * model.samples * (0.02 if noisy else 0.1)
+    quantise_lsf(model, analysis, memory, filters, packet, worth)
+
+    whiten(work.signal, filters.lpc, start, end, trellis.residual)
+    for n in range(start - MAX_ORDER, end, 8):
+        store(work.signal, n, load(state.error, n - start + MAX_ORDER) if n < start else splat(0))
+    whiten(work.signal, analysis.weighting, start, end, trellis.ringing)
+    for k in range(MAX_ORDER):
+        trellis.weighting[k] = analysis.weighting[k]
+
+
+@inner
+def _choose_pulses(model: Record, tuning: Record, work: Record) -> float:
+    """Search the trellis at the packet's step, and return the weighted error's energy."""
+    trellis, packet = work.trellis, work.packet
+    step, mean = STEP_SIZES[packet.step], f32(0)
+    for n in range(model.samples):
+        mean += abs(trellis.residual[HISTORY + n])
+    mean /= f32(model.samples)
+    for n in range(model.samples):
+        mean += tuning.price_rate * (abs(trellis.residual[HISTORY + n]) - mean)
+        trellis.prices[n] = tuning.pulse_price * step / (mean + f32(0.3) * step)
+    distortion = search(trellis, work.filters, model.samples, step, tuning.zero_price, packet)
+    mean = f32(1e-3)
+    for n in range(model.samples):
+        mean += abs(packet.pulses[n])
+    packet.scale = min(max(int(np.log2(mean / model.samples) - LEAST_SCALE + 0.5), 0), SYMBOLS - 1)
+    return distortion
+
+
+@inner
+def _encode_packet(model: Record, tuning: Record, state: Record, work: Record) -> int:
+    """Code `input[HISTORY:]` into the coder's bytes and `output[HISTORY:]`, and return the packet's size."""
+    control, packet, start = state.control, work.packet, i64(HISTORY)
+    power = correlate(state.input, start, start, model.samples) / model.samples
+    size, pause = 0, True
+    if power > _SILENT:
+        level = 0.5 * np.log2(power)
+        pause = is_pause(control, level) and tuning.comfort_noise > 0
+        residual_level = 0.5 * np.log2(_measure(model, tuning, state, work, power) + _SILENT / 64)
+        level = residual_level + tuning.signal_share * (level - residual_level)
+        if pause:  # uniform noise has a third of the power of its peak
+            packet.step = max(int((residual_level + 20.9) * STEPS_PER_OCTAVE + 0.5), 0)
+        else:
+            packet.step = int(choose_step(control, tuning, model.samples, level) + 0.5)
+        packet.recovery = state.recover or recovery_due(control, tuning, level)
+        if packet.recovery:
+            forget(state.memory)
+        for attempt in range(_ATTEMPTS):
+            if attempt:
+                _measure(model, tuning, state, work, power)
+            _choose_predictors(model, tuning, state, work, pause)
+            if not pause:
+                _choose_pulses(model, tuning, work)
+            begin(work.coder, flag(False))
+            code_packet(work.coder, model, packet)
+            size = finish(work.coder)
+            excess = size - allowance(control)
+            if excess <= 0:
+                break
+            size, pause = 0, False
+            coarser = (8 * STEPS_PER_OCTAVE * excess // model.samples + 1) << attempt
+            packet.step = min(packet.step + coarser, STEPS - 1)
+    if size:
+        synthesise(model, packet, state.memory, work.filters)
+    else:
+        forget(state.memory)
+    control.since_recovery = 1 if packet.recovery or not size else control.since_recovery + 1
+    state.recover = False
+    spend(control, tuning, size, not pause)
+    return size
+
+
+@entry
+def encode_streams(
+    states: Array,
+    streams: Array,
+    bounds: Array,
+    samples: Array,
+    payload: Array,
+    ends: Array,
+    models: Array,
+    tunings: Array,
+    works: Array,
+) -> None:
+    """Code packets `bounds[i]` to `bounds[i + 1]` of stream i, and leave in `samples` what they decode to."""
+    work, taken, written, packets = works[0], 0, 0, 0
+    for i in range(len(streams)):
+        state = states[streams[i]]
+        model, memory = models[state.model], state.memory
+        for _ in range(bounds[i], bounds[i + 1]):
+            for n in range(0, HISTORY, 8):
+                store(state.input, n, load(state.input, n + model.samples))
+            for n in range(0, model.samples, 8):
+                store(state.input, HISTORY + n, load(samples, taken + n))
+            advance(memory, model.samples)
+            size = _encode_packet(model, tunings[state.tuning], state, work)
+            for n in range(0, MAX_ORDER, 8):
+                at = HISTORY + model.samples - MAX_ORDER + n
+                store(state.error, n, load(state.input, at) - load(memory.output, at))
+            for n in range(0, model.samples, 8):
+                store(samples, taken + n, load(memory.output, HISTORY + n))
+            for n in range(size):
+                payload[written + n] = work.coder.bytes[n]
+            taken, written, packets = taken + model.samples, written + size, packets + 1
+            ends[packets] = written
