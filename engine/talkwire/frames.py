@@ -24,6 +24,11 @@ class Format(msgspec.Struct, frozen=True):
     def at(self, rate: int, **detail: Any) -> "Format":
         return Format(self.kind, rate, detail)
 
+    @property
+    def frame_samples(self) -> int:
+        """How far one frame moves the position."""
+        return self.detail.get("packet_samples", self.detail.get("hop", 1))
+
 
 AUDIO = Format("audio")
 """float32[n]: finite mono samples, full scale 1."""
@@ -34,7 +39,7 @@ FEATURES = Format("features")
 PACKETS = Format("packets")
 """list[bytes]: a packet every `detail["packet_samples"]` samples. `detail` is all that a decoder needs."""
 EVENTS = Format("events")
-"""list[Event]. The block's position is a promise: no later event speaks of samples before it."""
+"""list[Event]. The block's position is a promise: no later event has a `time` before it."""
 
 
 class Stream(msgspec.Struct, frozen=True):
@@ -48,6 +53,8 @@ class Stream(msgspec.Struct, frozen=True):
     """Position of the first sample, at `format.rate`."""
     options: dict[str, Any] = {}
     """What a remote client asked for, such as `bitrate`. Unchecked."""
+    live: bool = False
+    """The source cannot be made to wait."""
 
 
 class Block(NamedTuple):
@@ -96,3 +103,13 @@ class Batch(NamedTuple):
 def convert_position(position: int, rate: int, new_rate: int) -> int:
     """The first sample at `new_rate` that is not before `position`."""
     return -(-position * new_rate // rate)
+
+
+def gap_event(start: int, end: int, rate: int, cause: str) -> Event:
+    """Samples `start` to `end`, exclusive, are missing. With none missing, only the nodes' state was lost."""
+    span = {"time": start / rate, "end": end / rate, "position": start, "samples": end - start}
+    return {"type": "gap", **span, "cause": cause}
+
+
+def end_event(position: int, rate: int) -> Event:
+    return {"type": "end", "time": position / rate}

@@ -19,6 +19,8 @@ class NodeType:
     Settings: ClassVar[type[Any]] = Settings
     inputs: ClassVar[Mapping[str, Format]] = {}
     outputs: ClassVar[Mapping[str, Format]] = {}
+    needs_all_inputs: ClassVar[bool] = True
+    """If false, one connected input is enough."""
 
     @classmethod
     def formats(cls, settings: Any, source: Format) -> Mapping[str, Format]:
@@ -49,6 +51,9 @@ class Node(NodeType):
         """Take a block and `self.emit(port, block)` any results. They must not depend on block sizes."""
         raise NotImplementedError
 
+    def recover(self) -> None:
+        """A receiver of this stream's packets asks for a point from which it can decode exactly."""
+
     def flush(self) -> None:
         """The stream has ended: emit what was held back, and release what `start` took."""
 
@@ -65,6 +70,9 @@ class Node(NodeType):
 class BatchNode(NodeType):
     """A node whose one instance serves every stream, all ready blocks in one call."""
 
+    ask_recovery: Callable[[int], None]
+    """Set by the engine: has `recover` called for a stream on every node that carries it."""
+
     def __init__(self, settings: Any, emit: Callable[[str, Batch], None]) -> None:
         self.settings = settings
         self.emit = emit
@@ -74,6 +82,9 @@ class BatchNode(NodeType):
 
     def process(self, port: str, batch: Batch) -> None:
         raise NotImplementedError
+
+    def recover(self, stream: int) -> None:
+        """A receiver of this stream's packets asks for a point from which it can decode exactly."""
 
     def flush(self, stream: int) -> None:
         """A stream has ended: emit what was held back."""
@@ -88,7 +99,7 @@ class BatchNode(NodeType):
 
 
 class Source(NodeType):
-    """Produces one stream on its one output. The engine runs `read` on a thread of its own."""
+    """Produces a stream on its one output. The engine runs `read` on a thread of its own."""
 
     def __init__(self, settings: Any) -> None:
         self.settings = settings
@@ -97,5 +108,12 @@ class Source(NodeType):
         """Set by a live source: blocks that wait longer than this become a gap. Others are made to wait."""
 
     def read(self) -> Iterator[Format | Block]:
-        """Yield the stream's format, then blocks until `stopping` is set. A jump in position is a gap."""
+        """Yield the stream's format, then blocks until `stopping` is set.
+
+        A jump in position is a gap. Another format ends the stream and begins a new one.
+        """
         raise NotImplementedError
+
+
+class InCaller(NodeType):
+    """Exchanges blocks with the program that runs the graph, and so runs on that program's thread."""

@@ -1,0 +1,168 @@
+"""What workers say to each other."""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+import numpy as np
+
+from talkwire.errors import TalkwireError
+from talkwire.frames import AUDIO, EVENTS, MARKED, PACKETS, Batch, Event, Stream
+
+Index = Annotated[int, msgspec.Meta(ge=0)]
+
+
+class Message(msgspec.Struct, tag=True, array_like=True):
+    pass
+
+
+class Mark(Message):
+    """Follows a stream's blocks along every edge of its route."""
+
+    origin: Index
+    serial: int
+    kind: Literal["open", "gap", "recover", "end"]
+    stream: Stream
+    """As it leaves the source. `start` is the position at which the mark stands."""
+    events: list[Event] = []
+    """For the nodes at the end of the route."""
+
+
+class Tick(Message):
+    """Follows all that an origin has sent. Each node at the end of the route answers with an `Ack`."""
+
+    origin: Index
+    serial: int
+
+
+class Blocks(Message):
+    """A `Batch` between workers."""
+
+    header: bytearray
+    frames: bytearray | list[Any]
+    width: Index
+
+    @classmethod
+    def pack(cls, batch: Batch) -> "Blocks":
+        header: Any = np.concatenate(batch[:3]).data
+        if isinstance(batch.data, list):
+            return cls(header, batch.data, 0)
+        return cls(header, batch.data.reshape(-1).data, batch.data.shape[1] if batch.data.ndim > 1 else 0)
+
+    def unpack(self, kind: str) -> Batch:
+        """Raises ValueError unless this is a well-formed batch of that kind."""
+        header, data = np.frombuffer(self.header, np.int64), self.frames
+        if isinstance(data, bytearray):
+            data = np.frombuffer(data, np.float32).reshape((-1, self.width) if self.width else -1)  # type: ignore[assignment]
+        count = len(header) // 3
+        batch = Batch(header[:count], header[count : 2 * count], header[2 * count :], data)
+        bounds = batch.bounds.tolist()
+        if len(bounds) != count + 1 or bounds[0] or bounds[-1] != len(data) or bounds != sorted(bounds):
+            raise ValueError("the blocks' bounds do not match their frames")
+        check_frames(kind, data)
+        return batch
+
+
+def check_frames(kind: str, data: Any) -> None:
+    """Raises ValueError unless `data` is what `frames` lays down for that kind of port."""
+    if kind in (PACKETS.kind, EVENTS.kind):
+        item = bytes if kind == PACKETS.kind else dict
+        if not isinstance(data, list) or not {item}.issuperset(map(type, data)):
+            raise ValueError(f"{kind} must be a list of {item.__name__}")
+        return
+    frame = {AUDIO.kind: (), MARKED.kind: (2,)}.get(kind)
+    if not isinstance(data, np.ndarray) or not data.ndim or frame not in (None, data.shape[1:]):
+        raise ValueError(f"an array of shape {np.shape(data)} is not {kind}")
+    if not np.isfinite(data).all():
+        raise ValueError(f"the {kind} holds NaN or infinite values")
+
+
+class OnEdge(Message):
+    edge: Index
+    item: Blocks | Mark | Tick
+
+
+class Ack(Message):
+    origin: Index
+    serial: int
+    node: str
+
+
+class Recover(Message):
+    origin: Index
+    stream: int
+
+
+class Ready(Message):
+    """To main: the worker has just started, or has missed messages."""
+
+    worker: str
+    graph_checksum: int
+
+
+class Resume(Message):
+    """From main to the workers of sources: report as lost what `workers` may have missed, and go on."""
+
+    workers: list[str]
+
+
+class Resumed(Message):
+    """From an origin's worker: ticks may be trusted again."""
+
+    origin: Index
+
+
+class Pulse(Message):
+    """To main, every second: the seconds that each of the worker's nodes has taken."""
+
+    worker: str
+    busy_s: dict[str, float]
+
+
+class Alive(Message):
+    """From main to external workers, every second."""
+
+    run: str
+
+
+class Log(Message):
+    logger: str
+    level: int
+    text: str
+
+
+class Failed(Message):
+    worker: str
+    reason: str
+    stream: int | None = None
+    """Set if only this stream is affected."""
+
+
+class Finished(Message):
+    """To main: all that the source produced has been through the graph."""
+
+    source: str
+
+
+class Stop(Message):
+    """From main: end the streams of your sources."""
+
+
+class Quit(Message):
+    pass
+
+
+AnyMessage = (
+    OnEdge | Ack | Recover | Ready | Resume | Resumed | Pulse | Alive | Log | Failed | Finished | Stop | Quit
+)
+
+
+class Envelope(msgspec.Struct, array_like=True):
+    sender: str
+    count: int
+    """Of envelopes sent before on this link, so that a loss shows."""
+    messages: list[AnyMessage]
+
+
+def node_failure(node: str, error: Exception) -> TalkwireError:
+    cause = error if isinstance(error, TalkwireError) else f"{type(error).__name__}: {error}"
+    return TalkwireError(f"node '{node}': {cause}")
