@@ -1,0 +1,38 @@
+"""The parts of a stream's interface that never wait, and so serve both clients."""
+
+from typing import Any, Self
+
+from talkwire.client.handle import Receiving
+from talkwire.client.sending import Sending
+
+
+class View:
+    _handle: Receiving
+
+    def __init__(self, handle: Any) -> None:
+        self._handle = handle
+
+    def close(self) -> None:
+        """Leave the stream without waiting for its last events."""
+        self._handle.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class SenderView(View):
+    _handle: Sending
+
+    @property
+    def acknowledged(self) -> int:
+        """The position up to which the daemon has dealt with the audio."""
+        return self._handle.acknowledged
+
+    def take_recovery_request(self) -> bool:
+        """True once for each time that a decoder has asked for the encoder's `recover`."""
+        with self._handle.connection.lock:
+            wanted, self._handle.recovery_wanted = self._handle.recovery_wanted, False
+        return wanted

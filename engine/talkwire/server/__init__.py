@@ -1,0 +1,1 @@
+"""The daemon: remote clients on one side, a running graph on the other."""

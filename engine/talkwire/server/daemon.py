@@ -1,0 +1,159 @@
+"""The daemon's life: it serves one graph until it is stopped, or is given a better one."""
+
+import gc
+import logging
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from talkwire.errors import TalkwireError
+from talkwire.graph import Graph
+from talkwire.protocol import PING_S
+from talkwire.run import DRAIN_LIMIT_S, Run
+from talkwire.server.door import Door
+from talkwire.server.gateway import Gateway
+from talkwire.server.inlet import clients_settings
+from talkwire.server.metrics import Metrics
+from talkwire.server.prometheus import Exporter
+from talkwire.server.requests import Requests, SpeakerService
+
+log = logging.getLogger(__name__)
+
+
+class Daemon:
+    """`serve` runs it on the calling thread. `stop` and `reload` are safe in any thread or signal handler."""
+
+    def __init__(self, graph: Graph, speakers: Callable[[Graph], SpeakerService | None]) -> None:
+        self.url: Future[str] = Future()
+        """Where it listens, once it does."""
+        self._run, self._speakers = Run(graph, restart=True), speakers
+        self._metrics, self._requests = Metrics(), Requests(self._wake)
+        self._status: dict[str, Any] = {}
+        self._exporter: Exporter | None = None
+        self._stopping = False
+        self._load: Callable[[], Graph] | None = None
+        self._next: Future[Run] | None = None
+
+    def stop(self) -> None:
+        self._stopping = True
+        if not self.url.done():
+            self._run.stop()
+        self._wake()
+
+    def reload(self, load: Callable[[], Graph]) -> None:
+        """Serve the graph that `load` returns, if it starts."""
+        self._load = load
+        self._wake()
+
+    def serve(self) -> None:
+        settings = clients_settings(self._run.graph)
+        with ExitStack() as cleanup:
+            self._door = Door(settings)
+            cleanup.callback(self._close)
+            self._exporter = self._export(settings.metrics_port)
+            self._run.start()
+            if not self._stopping:
+                self._begin()
+                self.url.set_result(self._door.url)
+                self._loop()
+
+    def _loop(self) -> None:
+        sweep_at = 0.0
+        while not self._stopping:
+            self._turn(1.0)
+            if time.monotonic() >= sweep_at:
+                sweep_at = time.monotonic() + 0.9 * PING_S
+                self._sweep()
+            if self._load and not self._next:
+                self._next, load, self._load = Future(), self._load, None
+                threading.Thread(target=self._prepare, args=(load, self._next), daemon=True).start()
+            if self._next and self._next.done():
+                prepared, self._next = self._next, None
+                self._switch(prepared)
+        self._drain()
+
+    def _begin(self) -> None:
+        self._requests.service = self._speakers(self._run.graph)
+        self._gateway = Gateway(self._run, self._door, self._metrics, self._requests)
+        self._metrics.begin(self._run)
+        self._run.main.watch(self._door.socket, self._gateway.read)
+        gc.collect()
+        gc.freeze()  # or a full collection, through all that numba has made, would miss a deadline
+        log.info("listening on %s", self._door.url)
+
+    def _turn(self, timeout_s: float) -> None:
+        self._run.turn(0 if self._gateway.has_work or self._door.dropped else timeout_s)
+        self._gateway.work()
+
+    def _sweep(self) -> None:
+        self._door.sweep()
+        self._metrics.mark_second(self._run)
+        if self._exporter:
+            counts = len(self._gateway.channels), self._gateway.listeners
+            self._status = self._metrics.snapshot(self._run, self._door, *counts)
+
+    def _drain(self) -> None:
+        """Finish all that has been taken in, then tell the clients to connect again."""
+        self._run.main.unwatch(self._door.socket)
+        self._gateway.end_all()
+        deadline = time.monotonic() + DRAIN_LIMIT_S / 2
+        while (self._gateway.channels or self._requests.busy) and time.monotonic() < deadline:
+            self._turn(0.1)
+        for session in list(self._door.sessions.values()):
+            self._door.dismiss(session)
+            self._requests.forget(session)
+        self._door.dropped.clear()
+
+    def _prepare(self, load: Callable[[], Graph], prepared: Future[Run]) -> None:
+        try:
+            run = Run(load(), restart=True)
+            clients_settings(run.graph).credentials()
+            run.prepare()
+            prepared.set_result(run)
+        except Exception as error:
+            prepared.set_exception(error)
+        self._wake()
+
+    def _switch(self, prepared: Future[Run]) -> None:
+        door, exporter, old = self._door, self._exporter, clients_settings(self._run.graph)
+        try:
+            with ExitStack() as undo:
+                run = undo.enter_context(prepared.result())
+                new = clients_settings(run.graph)
+                if (new.bind, new.key, new.allowed) != (old.bind, old.key, old.allowed):
+                    door = Door(new)
+                    undo.callback(door.close)
+                if new.metrics_port != old.metrics_port:
+                    exporter = self._export(new.metrics_port)
+                undo.pop_all()
+        except Exception as error:
+            log.warning("keeping the old graph: %s", error)
+            return
+        self._drain()
+        self._metrics.reloads += 1
+        self._metrics.restarts += self._run.restarts
+        pairs = ((self._run, run), (self._door, door), (self._exporter, exporter))
+        retired: list[Any] = [before for before, after in pairs if before and before is not after]
+        self._run, self._door, self._exporter = run, door, exporter
+        threading.Thread(target=lambda: [part.close() for part in retired]).start()
+        run.start()
+        gc.unfreeze()
+        self._begin()
+
+    def _export(self, port: int | None) -> Exporter | None:
+        return Exporter(port, self._metrics, lambda: self._status) if port else None
+
+    def _wake(self) -> None:
+        if main := getattr(self._run, "main", None):
+            main.bell.ring()
+
+    def _close(self) -> None:
+        self._requests.close()
+        for part in filter(None, (self._exporter, self._door, self._run)):
+            part.close()
+        if self._next:
+            with suppress(TalkwireError, TimeoutError):
+                self._next.result(DRAIN_LIMIT_S / 2).close()

@@ -1,0 +1,216 @@
+"""The daemon's socket: who may come in, and a session for each who has."""
+
+import logging
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+import zmq
+
+from talkwire import protocol as p
+from talkwire.errors import Refused, TalkwireError
+from talkwire.frames import Event
+from talkwire.keys import RIGHTS, read_allowed
+from talkwire.server.inlet import ClientsNode
+from talkwire.sockets import admit, bind_secure, new_context
+
+log = logging.getLogger(__name__)
+_READ_S = 0.002
+"""The longest that reading may hold up the streams that have been read."""
+_MIN_ROUTING_ID_BYTES = 16
+_MAX_SESSIONS = 20_000
+_UNREAD_MESSAGES = 1000
+_LINGER_MS = 500
+_decode = msgspec.msgpack.Decoder(p.FromClient).decode
+
+
+class Session:
+    """One connection. What it is told within a turn of the daemon goes out as one update."""
+
+    def __init__(self, door: "Door", route: bytes, key: str, rights: list[str]) -> None:
+        self._door, self.route, self.key, self.rights = door, route, key, rights
+        self.handles: dict[int, Any] = {}
+        """Its streams and subscriptions, by the id that the client chose."""
+        self.heard_at = self.told_at = time.monotonic()
+        self.closed = False
+        self._update: p.Update | None = None
+
+    @property
+    def update(self) -> p.Update:
+        if self._update is None:
+            self._update = p.Update()
+            self._door.to_flush.append(self)
+        return self._update
+
+    def event(self, handle: int, event: Event) -> None:
+        self.update.events.append((handle, event))
+
+    def send(self, message: p.Message) -> None:
+        self.flush()
+        self._transmit(message)
+
+    def refuse(self, handle: int | None, error: Refused) -> None:
+        self.send(p.Refusal(error.code, str(error), handle))
+
+    def flush(self) -> None:
+        if (update := self._update) is not None:
+            self._update = None
+            self._transmit(update)
+
+    def require(self, right: str) -> None:
+        if right not in self.rights:
+            raise Refused(
+                "forbidden", f"this key lacks a right; make one with `talkwire keygen NAME --{right}`"
+            )
+
+    def _transmit(self, message: p.Message) -> None:
+        self.told_at = time.monotonic()
+        if not self.closed and not self._door.transmit(self.route, message):
+            self._door.drop(self)
+
+
+class Door:
+    def __init__(self, settings: ClientsNode.Settings) -> None:
+        self.sessions: dict[bytes, Session] = {}
+        self.to_flush: list[Session] = []
+        self.dropped: list[Session] = []
+        """Sessions that have closed, for the gateway to clear up."""
+        self.refusals = 0
+        self._key, self._allowed_path = settings.credentials()
+        self._rights: dict[str, list[str]] = {}
+        self._allowed_version: object = None
+        self._context = new_context()
+        self._context.set(zmq.MAX_SOCKETS, 16)
+        admit(self._context, self._admits)
+        self.socket = self._context.socket(zmq.ROUTER)
+        self.socket.router_mandatory = True
+        self.socket.sndhwm, self.socket.rcvhwm, self.socket.backlog = _UNREAD_MESSAGES, 16, 4096
+        # Above the stated limit, so that a message a little too large is refused by name and not by silence.
+        self.socket.maxmsgsize = 4 * p.MAX_MESSAGE_BYTES
+        self.socket.handshake_ivl = int(1000 * p.EXPIRY_S)
+        try:
+            self.url = bind_secure(self.socket, settings.bind, self._key)
+        except BaseException:
+            self.close()
+            raise
+
+    def receive(self) -> Iterator[tuple[Session, p.FromClient]]:
+        """The waiting messages that are well formed and belong to a session, one peer after another."""
+        socket, now = self.socket, time.monotonic()
+        until = now + _READ_S
+        while now < until:
+            try:
+                route = socket.recv(zmq.DONTWAIT)
+            except zmq.Again:
+                return
+            frame, session = socket.recv(copy=False), self.sessions.get(route)
+            try:
+                message = self._read(frame)
+                if session is None:
+                    self._greet(route, frame, message)
+                else:
+                    session.heard_at = now
+                    yield session, message
+            except Refused as error:
+                self.refusals += 1
+                self.transmit(route, p.Refusal(error.code, str(error), _id_in(frame, error)))
+            now = time.monotonic()
+
+    def transmit(self, route: bytes, message: p.Message) -> bool:
+        """False if the peer has gone, or has stopped reading."""
+        try:
+            self.socket.send(route, zmq.DONTWAIT | zmq.SNDMORE)
+            self.socket.send(p.encode(message), zmq.DONTWAIT)
+        except zmq.ZMQError as error:
+            if error.errno not in (zmq.EAGAIN, zmq.EHOSTUNREACH):
+                raise
+            return False
+        return True
+
+    def flush(self) -> None:
+        while self.to_flush:
+            self.to_flush.pop().flush()
+
+    def drop(self, session: Session) -> None:
+        if not session.closed:
+            session.closed = True
+            del self.sessions[session.route]
+            self.dropped.append(session)
+
+    def dismiss(self, session: Session) -> None:
+        session.send(p.Bye())
+        self.drop(session)
+
+    def sweep(self) -> None:
+        """Ping quiet peers, and dismiss the silent ones and those whose key or rights have changed."""
+        now, rights = time.monotonic(), self._current_rights() if self.sessions else {}
+        for session in list(self.sessions.values()):
+            if now - session.heard_at > p.EXPIRY_S or rights.get(session.key) != session.rights:
+                self.dismiss(session)
+            elif now - session.told_at > p.PING_S / 2:
+                session.send(p.Ping())
+
+    def close(self) -> None:
+        self.socket.close(_LINGER_MS)
+        self._context.term()
+
+    def _read(self, frame: zmq.Frame) -> p.FromClient:
+        if frame.more:
+            while self.socket.recv(copy=False).more:
+                pass
+            raise Refused("malformed", "a message is one frame")
+        if len(frame) > p.MAX_MESSAGE_BYTES:
+            raise Refused("too_large", f"a message may have {p.MAX_MESSAGE_BYTES} bytes, not {len(frame)}")
+        try:
+            return _decode(frame.buffer)
+        except (msgspec.DecodeError, ValueError, RecursionError) as error:
+            raise Refused("malformed", str(error)[:200]) from None
+
+    def _greet(self, route: bytes, frame: zmq.Frame, message: p.FromClient) -> None:
+        if not isinstance(message, p.Hello):
+            raise Refused("no_session", "begin with hello; an earlier session may have expired")
+        if message.version != p.VERSION:
+            raise Refused("version", f"this daemon speaks version {p.VERSION} of the protocol")
+        # A routing id that could be guessed would let another key step into a broken connection's session.
+        if len(route) < _MIN_ROUTING_ID_BYTES:
+            raise Refused("malformed", f"set a routing id of {_MIN_ROUTING_ID_BYTES} or more random bytes")
+        if len(self.sessions) >= _MAX_SESSIONS:
+            raise Refused("capacity", f"the daemon has its limit of {_MAX_SESSIONS} connections")
+        key = str(frame.get("User-Id"))
+        if (rights := self._current_rights().get(key)) is None:
+            raise Refused("forbidden", "this key is no longer allowed")
+        session = self.sessions[route] = Session(self, route, key, rights)
+        session.send(p.Welcome(p.VERSION, rights))
+
+    def _admits(self, key: str) -> bool:
+        return key in self._current_rights()
+
+    def _current_rights(self) -> dict[str, list[str]]:
+        """By public key. The list is read again whenever it changes; while it is unreadable, it is empty."""
+        try:
+            status = self._allowed_path.stat()
+            version: object = status.st_ino, status.st_size, status.st_ctime_ns
+        except OSError:
+            version = ()
+        if version != self._allowed_version:
+            try:
+                listed = read_allowed(self._allowed_path).values()
+                rights = {entry.public: sorted(map(str, entry.rights)) for entry in listed}
+            except (TalkwireError, OSError) as error:
+                log.warning("admitting only the owner's key: %s", error)
+                rights = {}
+            self._rights, self._allowed_version = rights | {self._key.public: [*RIGHTS]}, version
+        return self._rights
+
+
+class _Addressed(msgspec.Struct):
+    id: p.Id | None = None
+
+
+def _id_in(frame: zmq.Frame, error: Refused) -> int | None:
+    """So that the client can tell which of its requests was malformed."""
+    try:
+        return msgspec.msgpack.decode(frame.buffer, type=_Addressed).id if error.code == "malformed" else None
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        return None

@@ -1,0 +1,92 @@
+"""What the daemon counts, for `status` and for Prometheus."""
+
+import bisect
+import time
+from collections import Counter, deque
+from itertools import accumulate
+from typing import Any
+
+from talkwire.frames import Event
+from talkwire.run import Run
+from talkwire.server.door import Door
+
+BUCKETS_S = [1e-4 * 2 ** (step / 4) for step in range(68)]
+"""Upper edges, from 0.1 ms to 11 s."""
+_RECENT_S = 10
+_HEADROOM = 0.4
+"""Streams are admitted while the mean latency is under this share of the deadline."""
+_MEAN_OVER_S = 0.25
+
+
+class Metrics:
+    """Latency runs from a live block's arrival until every node has dealt with it."""
+
+    def __init__(self) -> None:
+        self.deadline_s = 0.0
+        self.streams_opened = self.missed = self.restarts = self.reloads = 0
+        self.latency_sum_s = 0.0
+        self.counts = [0] * (len(BUCKETS_S) + 1)
+        self._gaps: Counter[str] = Counter()
+        self._lost_s: Counter[str] = Counter()
+        self._began = time.monotonic()
+        self._mean_s = self._mean_at = 0.0
+        self._past: deque[tuple[float, list[int], dict[str, float]]] = deque(maxlen=_RECENT_S)
+
+    def add_latency(self, seconds: float, blocks: int) -> None:
+        self.counts[bisect.bisect_left(BUCKETS_S, seconds)] += blocks
+        self.latency_sum_s += seconds * blocks
+        self.missed += blocks if seconds > self.deadline_s else 0
+        elapsed_s, self._mean_at = time.monotonic() - self._mean_at, time.monotonic()
+        self._mean_s += (seconds - self._mean_s) * min(1.0, elapsed_s / _MEAN_OVER_S)
+
+    def add_gap(self, gap: Event) -> None:
+        self._gaps[gap["cause"]] += 1
+        self._lost_s[gap["cause"]] += gap["end"] - gap["time"]
+
+    def near_capacity(self) -> bool:
+        return self._mean_s > _HEADROOM * self.deadline_s and time.monotonic() - self._mean_at < 1
+
+    def begin(self, run: Run) -> None:
+        self.deadline_s = run.graph.deadline_s
+        self._past.clear()
+        self.mark_second(run)
+
+    def mark_second(self, run: Run) -> None:
+        self._past.append((time.monotonic(), self.counts.copy(), dict(run.busy_s)))
+
+    def snapshot(self, run: Run, door: Door, streams: int, listeners: int) -> dict[str, Any]:
+        """Percentiles and loads are of the last ten seconds; counts are since the start."""
+        then, old_counts, old_busy_s = self._past[0]
+        span_s = max(time.monotonic() - then, 1.0)
+        below = list(accumulate(new - old for new, old in zip(self.counts, old_counts, strict=True)))
+
+        def percentile_ms(share: float) -> float | None:
+            bucket = min(bisect.bisect_left(below, share * below[-1]), len(BUCKETS_S) - 1)
+            return round(1000 * BUCKETS_S[bucket], 2) if below[-1] else None
+
+        nodes = {
+            name: {
+                "worker": run.graph.worker_of(name),
+                "busy_s": busy_s,
+                "load": max(0.0, busy_s - old_busy_s[name]) / span_s,
+            }
+            for name, busy_s in run.busy_s.items()
+            if name not in run.graph.sources
+        }
+        return {
+            "uptime_s": time.monotonic() - self._began,
+            "connections": len(door.sessions),
+            "streams": streams,
+            "listeners": listeners,
+            "streams_opened": self.streams_opened,
+            "refusals": door.refusals,
+            "restarts": self.restarts + run.restarts,
+            "reloads": self.reloads,
+            "blocks": sum(self.counts),
+            "deadline_ms": 1000 * self.deadline_s,
+            "missed_deadlines": self.missed,
+            "latency_ms": {"p50": percentile_ms(0.5), "p90": percentile_ms(0.9), "p99": percentile_ms(0.99)},
+            "gaps": dict(self._gaps),
+            "lost_s": dict(self._lost_s),
+            "nodes": nodes,
+        }
