@@ -1,5 +1,6 @@
 """The `talkwire` command."""
 
+import gc
 import logging
 import os
 import sys
@@ -20,12 +21,12 @@ COMMANDS = {
     "convert-resemblyzer": "convert",
     "encode": "codec",
     "decode": "codec",
-    "replay": "graphs",
+    "replay": "replay",
     "run": "graphs",
     "check": "graphs",
     "devices": "devices",
-    "send": "remote",
-    "listen": "remote",
+    "send": "send",
+    "listen": "listen",
     "status": "status",
     "monitor": "status",
     "keygen": "keygen",
@@ -54,6 +55,7 @@ def _app(arguments: list[str]) -> typer.Typer:
 def main() -> None:
     # The work is in our own kernels; a pool of BLAS threads would only slow the start.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(50_000, 20, 20)  # importing numba would otherwise set off many full collections
     for package in ("talkwire", "talkwire_nodes", "talkwire_tools"):
         logging.getLogger(package).addHandler(_Notes())
         logging.getLogger(package).setLevel(logging.INFO)
@@ -66,3 +68,5 @@ def main() -> None:
     except OSError as error:
         note(f"{error.filename}: {error.strerror}" if error.filename else error)
         sys.exit(2)
+    finally:
+        gc.freeze()  # spares one more on the way out

@@ -20,3 +20,10 @@ RawRate = Annotated[
     int | None,
     Option("--rate", metavar="HZ", help="The input is raw 16-bit little-endian mono at this rate."),
 ]
+Realtime = Annotated[bool, Option("--realtime", help="Go at the pace of a microphone.")]
+Set = Annotated[
+    list[str] | None, Option("--set", metavar="NODE.KEY=VALUE", help="Change a setting of the config.")
+]
+Bitrate = Annotated[
+    float | None, Option("--bitrate", min=12, max=64, metavar="KBPS", help="Send it coded, not as PCM.")
+]

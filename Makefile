@@ -1,0 +1,44 @@
+# Each target builds the environment that it needs in .venv.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+
+.PHONY: demo test lint soak bench docs
+
+demo: $(VENV)/core.done
+	$(BIN)/talkwire demo
+
+test: $(VENV)/test.done
+	$(BIN)/pytest $(ARGS)
+
+lint: $(VENV)/test.done $(VENV)/lint.done
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+soak: $(VENV)/test.done
+	$(BIN)/pytest -m soak --timeout 3600 $(ARGS)
+
+# Rewrites the figures in docs/. `make bench ARGS=codec` runs one benchmark.
+bench: $(VENV)/peers.done
+	cd tools && $(BIN)/python -m bench $(ARGS)
+
+docs: $(VENV)/core.done
+	$(BIN)/python tools/reference.py
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/core.done: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+# These two would bring in torchaudio and a WebRTC VAD that no longer builds; `bench` has what they use.
+$(VENV)/peers.done: $(VENV)/bench.done
+	$(BIN)/pip install --quiet --no-deps resemblyzer silero-vad
+	touch $@
+
+$(VENV)/%.done: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable '.[$*]'
+	touch $@

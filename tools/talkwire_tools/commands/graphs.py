@@ -1,0 +1,111 @@
+"""`talkwire run` and `talkwire check`."""
+
+import signal
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from talkwire.errors import TalkwireError
+from talkwire_tools.commands.identify import Threshold
+from talkwire_tools.commands.options import Channel, Connect, Device, Json, Key, Set, Speakers
+from talkwire_tools.events import show_event
+from talkwire_tools.terminal import note, result
+
+if TYPE_CHECKING:
+    from talkwire.graph import Graph
+
+Config = Annotated[str, Argument(metavar="NAME|PATH", help="A shipped config, or a TOML file.")]
+
+
+def run(
+    config: Config,
+    bind: Annotated[str | None, Option("--bind", metavar="URL", help="Where clients connect.")] = None,
+    speakers: Speakers = None,
+    json: Json = False,
+    threshold: Threshold = None,
+    device: Device = None,
+    channel: Channel = None,
+    connect: Connect = None,
+    key: Key = None,
+    settings: Set = None,
+    worker: Annotated[
+        str | None, Option("--worker", metavar="NAME", help="Run only this external worker.")
+    ] = None,
+) -> None:
+    """Run a graph until it ends or is stopped: identify, server, codec-loop, intercom, distributed."""
+    from talkwire.launch import serve_external
+    from talkwire_tools.runs import load_graph, parse_settings, require_speakers
+
+    given: dict[str, Any] = {
+        "bind": bind,
+        "scorer.threshold": threshold,
+        "device": device,
+        "channel": channel,
+    }
+    given |= {"connect": connect, "key": key, **parse_settings(settings)}
+
+    def load() -> "Graph":
+        return load_graph(config, speakers, **given)
+
+    graph = load()
+    if worker:
+        serve_external(graph, worker)
+    elif graph.serves_clients:
+        _serve(graph, load)
+    else:
+        require_speakers(graph)
+        _run(graph, json)
+
+
+def _serve(graph: "Graph", reload: Callable[[], "Graph"]) -> None:
+    from talkwire_tools.daemon import new_daemon
+    from talkwire_tools.runs import on_signals
+
+    daemon = new_daemon(graph)
+    with on_signals(daemon.stop), on_signals(lambda: daemon.reload(reload), signal.SIGHUP):
+        daemon.serve()
+
+
+def _run(graph: "Graph", json: bool) -> None:
+    from talkwire.run import Run
+    from talkwire_tools.runs import on_signals
+
+    running = Run(graph, restart=True)
+    with on_signals(running.stop, signal.SIGINT, signal.SIGTERM, signal.SIGHUP), running:
+        note("running; Ctrl-C stops")
+        for event in running.events():
+            show_event(event, json, provisional=True)
+
+
+def check(config: Config, speakers: Speakers = None, settings: Set = None) -> None:
+    """Check a config without starting it, and print its graph and where each node runs."""
+    from talkwire_tools.runs import load_graph, parse_settings
+
+    graph = load_graph(config, speakers, **parse_settings(settings))
+    if graph.serves_clients:
+        from talkwire.server.inlet import clients_settings
+
+        try:
+            clients_settings(graph).credentials()
+        except TalkwireError as error:
+            raise TalkwireError(f"{config}: {error}") from None
+    rows = [("node", "type", "runs in", "from"), *(_row(graph, name) for name in graph.nodes)]
+    widths = [max(len(row[column]) for row in rows) for column in range(3)]
+    result(f"{config}: {graph.description or 'the graph is sound'}")
+    for row in rows:
+        result("  ".join([*map(str.ljust, row, widths), row[3]]).rstrip())
+
+
+def _row(graph: "Graph", name: str) -> tuple[str, str, str, str]:
+    worker, inputs = graph.worker_of(name), dict[str, None]()
+    for origin, route in enumerate(graph.routes):
+        hops = graph.hops(origin, graph.declared_format(origin))
+        for edge in route:
+            if edge.target.node == name:
+                form = hops[name].formats[edge.target.name]
+                several = len(graph.nodes[edge.source.node].type.outputs) > 1
+                rate = f", {form.rate} Hz" if form.rate and form.kind != "events" else ""
+                inputs[f"{edge.source if several else edge.source.node} ({form.kind}{rate})"] = None
+    place = " ".join(filter(None, (graph.workers[worker].kind, worker, graph.workers[worker].address)))
+    return name, graph.nodes[name].placement.type, place, ", ".join(inputs)

@@ -1,0 +1,44 @@
+"""The daemon, joined to the speaker store."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from talkwire.errors import TalkwireError
+from talkwire.graph import Graph
+from talkwire.server.daemon import Daemon
+from talkwire.server.requests import SpeakerService
+from talkwire_tools.runs import load_graph, scorer_tables
+from talkwire_tools.speaker_service import StoreProcess
+
+
+def new_daemon(graph: Graph) -> Daemon:
+    return Daemon(graph, _speaker_service)
+
+
+def _speaker_service(graph: Graph) -> SpeakerService | None:
+    tables = scorer_tables(graph.tables["nodes"])
+    return StoreProcess(tables[0].get("speakers")) if tables else None
+
+
+@contextmanager
+def local_daemon(speakers: str | Path | None = None) -> Iterator[str]:
+    """Runs the `server` config on a free loopback port for as long as the block lasts. Yields its address."""
+    daemon = new_daemon(load_graph("server", speakers, bind="tcp://127.0.0.1:*"))
+
+    def serve() -> None:
+        try:
+            daemon.serve()
+        except Exception as error:
+            if daemon.url.done():
+                raise
+            daemon.url.set_exception(TalkwireError(str(error)))
+
+    thread = threading.Thread(target=serve, name="talkwire-daemon", daemon=True)
+    thread.start()
+    try:
+        yield daemon.url.result()
+    finally:
+        daemon.stop()
+        thread.join()

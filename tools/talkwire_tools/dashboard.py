@@ -1,0 +1,92 @@
+"""A daemon's status, laid out for a terminal."""
+
+from datetime import timedelta
+from typing import Any
+
+from rich.console import Group
+from rich.table import Column, Table
+from rich.text import Text
+
+from talkwire.text import printable
+
+_BAR_CELLS = 12
+_FLOOR_DB = -60
+_SUMMARY_LINES = 4
+
+
+def dashboard(status: dict[str, Any], height: int = 1_000_000) -> Group:
+    """Within `height` lines. Streams in which somebody talks come first."""
+    streams = sorted(status.get("open_streams", []), key=lambda stream: not stream["talking"])
+    nodes = sorted(status["nodes"].items(), key=lambda node: -node[1]["load"])
+    room = max(2, height - _SUMMARY_LINES - 5)
+    if len(nodes) > (most := max(room // 2, room - len(streams))):
+        nodes = nodes[:most]
+    else:
+        nodes = list(status["nodes"].items())
+    streams = streams[: room - len(nodes)]
+    parts: list[Any] = [*map(_text, _summary(status)), "", _nodes(nodes)]
+    if streams:
+        parts += ["", _streams(streams)]
+    if unlisted := status["streams"] - len(streams):
+        why = "" if "open_streams" in status else "; a key needs the right to listen to see them"
+        parts.append(_text(f"{unlisted} streams are not shown{why}"))
+    return Group(*parts)
+
+
+def _summary(status: dict[str, Any]) -> list[str]:
+    latency = ", ".join(f"{name} {ms:.1f} ms" for name, ms in status["latency_ms"].items() if ms is not None)
+    lost = ", ".join(
+        f"{status['lost_s'][cause]:.1f} s in {n} ({cause})" for cause, n in status["gaps"].items()
+    )
+    return [
+        f"Up {timedelta(seconds=round(status['uptime_s']))}. Streams {status['streams']}, "
+        f"listeners {status['listeners']}, refusals {status['refusals']}, restarts {status['restarts']}",
+        f"Latency: {latency or 'no live audio in the last 10 s'}",
+        f"Missed deadlines: {status['missed_deadlines']:,} of {status['blocks']:,} live blocks took over "
+        f"{status['deadline_ms']:g} ms",
+        f"Gaps: {lost or 'none'}",
+    ]
+
+
+def _nodes(nodes: list[tuple[str, dict[str, Any]]]) -> Table:
+    table = _table("node", "worker", "load", ">", ">time")
+    for name, node in nodes:
+        cells = name, node["worker"], _bar(node["load"]), f"{node['load']:.1%}", f"{node['busy_s']:.1f} s"
+        table.add_row(*map(_text, cells))
+    return table
+
+
+def _streams(streams: list[dict[str, Any]]) -> Table:
+    table = _table("stream", ">time", "level", ">dB", "talking", ">confidence")
+    for stream in streams:
+        level_db = max(_FLOOR_DB, _FLOOR_DB if stream["level_db"] is None else stream["level_db"])
+        undecided = "..." if stream["confidence"] is None else "(unknown)"
+        cells = (
+            stream["name"] or "(no name)",
+            timedelta(seconds=round(stream["time"])),
+            _bar(1 - level_db / _FLOOR_DB),
+            f"{level_db:.0f}",
+            (stream["speaker"] or undecided) if stream["talking"] else "",
+            f"{stream['confidence']:.2f}" if stream["speaker"] else "",
+        )
+        table.add_row(*map(_text, cells))
+    return table
+
+
+def _table(*headers: str) -> Table:
+    """A header that begins with > is of a column of numbers."""
+    columns = (
+        Column(
+            header.lstrip(">"), justify="right" if header[0] == ">" else "left", no_wrap=True, max_width=17
+        )
+        for header in headers
+    )
+    return Table(*columns, box=None, pad_edge=False)
+
+
+def _bar(share: float) -> str:
+    return ("#" * round(_BAR_CELLS * min(share, 1))).ljust(_BAR_CELLS, ".")
+
+
+def _text(value: object) -> Text:
+    return Text(printable(value), no_wrap=True, overflow="ellipsis")

@@ -1,0 +1,86 @@
+"""Graphs as the command line loads them: with the speaker store's profile, and with `--set` applied."""
+
+import signal
+import tomllib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from talkwire.errors import TalkwireError
+from talkwire.graph import Graph
+
+
+def load_graph(
+    config: str | Path,
+    speakers: str | Path | None = None,
+    source: Mapping[str, Any] | None = None,
+    **settings: Any,
+) -> Graph:
+    """As `Graph.load`. Nodes that name no profile get that of the scorer's speaker store."""
+    return Graph.load(config, source, _store_profile, speakers=speakers, **settings)
+
+
+def scorer_tables(nodes: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    return [table for name, table in nodes.items() if table.get("type", name) == "scorer"]
+
+
+def _store_profile(nodes: Mapping[str, Any]) -> dict[str, Any]:
+    for table in scorer_tables(nodes):
+        if isinstance(table.get("speakers", ""), str):
+            from talkwire_nodes.speaker.store import Store
+
+            return {"profile": Store(table.get("speakers")).profile}
+    return {}
+
+
+def require_speakers(graph: Graph) -> None:
+    """A graph that is to name speakers, and that nobody can enrol through, needs some to begin with."""
+    for table in [] if graph.serves_clients else scorer_tables(graph.tables["nodes"]):
+        from talkwire_nodes.speaker.store import Store
+
+        Store(table.get("speakers")).require_speakers()
+
+
+def parse_settings(assignments: Iterable[str] | None) -> dict[str, Any]:
+    """From `NODE.KEY=VALUE`. A value that is not TOML is text."""
+    settings = {}
+    for assignment in assignments or ():
+        path, equals, text = assignment.partition("=")
+        if not equals or "." not in path:
+            raise TalkwireError(f"--set {assignment}: write it as NODE.KEY=VALUE")
+        try:
+            value = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            value = text
+        settings[path.strip()] = value if isinstance(value, int | float | str | list) else text
+    return settings
+
+
+@contextmanager
+def without_node(name: str) -> Iterator[None]:
+    """For a node that the user did not write down, and whose errors name their own cause."""
+    try:
+        yield
+    except TalkwireError as error:
+        if (cause := str(error).removeprefix(f"node '{name}': ")) == str(error):
+            raise
+        raise TalkwireError(cause) from error
+
+
+@contextmanager
+def on_signals(action: Callable[[], None], *numbers: int, once: bool = False) -> Iterator[None]:
+    """Unless others are named, on Ctrl-C and SIGTERM. With `once`, a second signal ends the process."""
+
+    def handle(number: int, _: object) -> None:
+        if once:
+            signal.signal(number, signal.SIG_DFL)
+        action()
+
+    numbers = numbers or (signal.SIGINT, signal.SIGTERM)
+    before = [signal.signal(number, handle) for number in numbers]
+    try:
+        yield
+    finally:
+        for number, handler in zip(numbers, before, strict=True):
+            signal.signal(number, handler)
