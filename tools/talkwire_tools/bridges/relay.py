@@ -1,0 +1,78 @@
+"""Carries one stream to the daemon and its events back, without ever making the bridge's peer wait."""
+
+import asyncio
+from collections.abc import Callable
+
+from talkwire.client.asynchronous import AsyncClient, AsyncSender
+from talkwire.errors import TalkwireError
+from talkwire.frames import Event
+
+_MOST_WAITING_BYTES = 1 << 22
+_LAST_EVENTS_S = 3
+
+
+class Relay:
+    """`tell` gets each event, or at last the error that has ended the stream. It opens at the first audio."""
+
+    def __init__(
+        self, daemon: AsyncClient, name: str, tell: Callable[[Event | TalkwireError], None], live: bool
+    ) -> None:
+        self._tell, self._rate = tell, 0
+        self._waiting, self._ended = bytearray(), False
+        self._news = asyncio.Event()
+        self._task = asyncio.create_task(self._run(daemon, name, live))
+
+    def send(self, pcm: bytes, rate: int) -> None:
+        """Takes 16-bit little-endian mono samples."""
+        if self._ended:
+            return
+        if self._rate not in (0, rate):
+            self._give_up(f"the sample rate changed from {self._rate} to {rate} Hz")
+        elif len(self._waiting) > _MOST_WAITING_BYTES:
+            self._give_up("the daemon does not keep up with the audio")
+        else:
+            self._rate = rate
+            self._waiting += pcm
+            self._news.set()
+
+    def close(self) -> None:
+        """No more audio will come."""
+        self._ended = True
+        self._news.set()
+
+    async def end(self) -> None:
+        """Close, and wait for the last events."""
+        self.close()
+        await asyncio.wait([self._task], timeout=_LAST_EVENTS_S)
+        if not self._task.done():
+            self._give_up(f"the daemon gave no verdict within {_LAST_EVENTS_S} s")
+        elif not self._task.cancelled():
+            self._task.result()
+
+    def _give_up(self, cause: object) -> None:
+        self._ended = True
+        self._task.cancel()
+        self._tell(TalkwireError(cause))
+
+    async def _run(self, daemon: AsyncClient, name: str, live: bool) -> None:
+        await self._news.wait()
+        if not self._rate:
+            return
+        try:
+            with await daemon.open(name, self._rate, live=live) as stream:
+                async with asyncio.TaskGroup() as group:
+                    group.create_task(self._feed(stream))
+                    async for event in stream:
+                        self._tell(event)
+        except* TalkwireError as errors:
+            self._give_up(errors.exceptions[0])
+
+    async def _feed(self, stream: AsyncSender) -> None:
+        while self._waiting or not self._ended:
+            if pcm := bytes(self._waiting):
+                self._waiting.clear()
+                await stream.send(pcm)
+            else:
+                self._news.clear()
+                await self._news.wait()
+        await stream.end()
