@@ -1,12 +1,13 @@
 """The same work on many files: in this process, in several, or on a Dask cluster."""
 
+import logging
 import multiprocessing
 import os
 import signal
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, ProcessPoolExecutor
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -16,6 +17,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 _CONNECT_S = 5
 _QUEUED_PER_THREAD = 4
+_nodes_log = logging.getLogger("talkwire_nodes")
 
 
 def each(
@@ -33,11 +35,11 @@ def each(
         pending: deque[Future[Any]] = deque()
         try:
             for item in items:
-                pending.append(executor.submit(_attempt, work, item))
+                pending.append(executor.submit(_attempt_elsewhere, work, item))
                 if len(pending) >= _QUEUED_PER_THREAD * threads:
-                    yield pending.popleft().result()
+                    yield _brought_home(pending.popleft())
             while pending:
-                yield pending.popleft().result()
+                yield _brought_home(pending.popleft())
         finally:
             for future in pending:
                 future.cancel()
@@ -48,6 +50,36 @@ def _attempt(work: Callable[[Item], Result], item: Item) -> Result | TalkwireErr
         return work(item)
     except TalkwireError as error:
         return TalkwireError(str(error))  # without its cause, which may not be picklable
+
+
+class _Warnings(logging.Handler):
+    """What this thread warns of, such as a file that may be cut off."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.lines: list[str] = []
+        self._thread = threading.get_ident()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.thread == self._thread:
+            self.lines.append(record.getMessage())
+
+
+def _attempt_elsewhere(
+    work: Callable[[Item], Result], item: Item
+) -> tuple[Result | TalkwireError, list[str]]:
+    _nodes_log.addHandler(warnings := _Warnings())
+    try:
+        return _attempt(work, item), warnings.lines
+    finally:
+        _nodes_log.removeHandler(warnings)
+
+
+def _brought_home(future: Future[Any]) -> Any:
+    outcome, warnings = future.result()
+    for line in warnings:
+        _nodes_log.warning("%s", line)
+    return outcome
 
 
 @contextmanager
@@ -89,3 +121,8 @@ def _cluster(scheduler: str) -> Iterator[tuple[Executor, int]]:
             yield client.get_executor(pure=False), sum(client.nthreads().values())
         except (TimeoutError, KilledWorker) as error:
             raise TalkwireError(f"the cluster at {scheduler} has no workers, or they die: {error}") from error
+        except (ImportError, RuntimeError, CancelledError) as error:
+            raise TalkwireError(
+                f"the cluster at {scheduler} failed; check that it is up, and that the scheduler and every "
+                f"worker have this release of Talkwire ({error!r:.200})"
+            ) from error

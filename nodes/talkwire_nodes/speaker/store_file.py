@@ -33,6 +33,7 @@ _CAUSES = {
     sqlite3.SQLITE_CORRUPT: "damaged or cut off; restore it from a copy, or enrol into a new file",
     sqlite3.SQLITE_BUSY: "busy with another change; try again when that has ended",
     sqlite3.SQLITE_FULL: "the disk is full",
+    sqlite3.SQLITE_IOERR: "the disk is full or failing",
     sqlite3.SQLITE_READONLY: "it or its folder is read-only",
     sqlite3.SQLITE_CANTOPEN: "cannot be opened; check that it is a file, and that you may use it",
 }

@@ -54,7 +54,7 @@ def demo(profile: ProfileOption = None) -> None:
     result("")
     result(f"Bit rate: {8 * coded_bytes / seconds / 1000:.1f} kbit/s at 8 kHz, where 16-bit PCM takes 128")
     result(f"Speed: {seconds / cpu_s:.0f}x real time on one core, to read, identify, encode and decode")
-    result("Now try your own voice: talkwire enroll YOUR_NAME --mic, then talkwire run identify")
+    result("Your turn: `talkwire enroll NAME --mic`, then `talkwire run identify`")
 
 
 def _replay(graph: "Graph") -> tuple[list[dict[str, Any]], int, float]:
@@ -63,6 +63,7 @@ def _replay(graph: "Graph") -> tuple[list[dict[str, Any]], int, float]:
 
     events, coded_bytes = [], 0
     with Run(graph) as run:
+        run.prepare()
         began = time.process_time()
         for _, port, block in run.outputs():
             if port == "events":
