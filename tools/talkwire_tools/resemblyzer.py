@@ -19,18 +19,21 @@ _SHA256 = "39373b86598fa3da9fcddee6142382efe09777e8d37dc9c0561f41f0070f134e"
 _BYTES = 17_090_379
 _LINEAR_BIAS_AT, _LINEAR_WEIGHT_AT, _LSTM_AT = 6699, 7731, 269_883
 _WINDOW, _HOP, _BANDS, _UNITS, _LAYERS = 400, 160, 40, 256, 3
-_LEVEL_DBFS = -30
+_OUTPUTS = (1 + _LAYERS) * _UNITS
+LEVEL_DBFS = -23
+_EVENING = 0.4
+"""The second view divides each frame by its relative power raised to this, which lifts the quiet sounds."""
 
 
 def convert(weights: Path | None, output: Path) -> None:
     """Write the encoder to `output`, from `pretrained.pt` or, given None, from the installed package's.
 
-    Its output is Resemblyzer's embedding, then the mean over time of each LSTM layer's output.
+    For each of two views of the audio it gives Resemblyzer's embedding, then each LSTM layer's mean output.
     """
     onnx = require_extra("onnx")
     graph = _Graph(onnx)
     checkpoint = _read(weights or installed_weights())
-    states, means = _mel_power(graph), []
+    states, means = _two_views(graph, _mel_power(graph)), []
     for matrices in _lstm_layers(checkpoint):
         outputs = graph.add("LSTM", states, *matrices, hidden_size=_UNITS)
         states = graph.add("Squeeze", outputs, np.array([1]))
@@ -39,7 +42,8 @@ def convert(weights: Path | None, output: Path) -> None:
     weight = _tensor(checkpoint, _LINEAR_WEIGHT_AT, _UNITS, _UNITS)
     linear = graph.add("Gemm", last, weight, _tensor(checkpoint, _LINEAR_BIAS_AT, _UNITS), transB=1)
     embedding = graph.add("LpNormalization", graph.add("Relu", linear), axis=1)
-    output.write_bytes(graph.serialised(graph.add("Concat", embedding, *means, axis=1)))
+    views = graph.add("Reshape", graph.add("Concat", embedding, *means, axis=1), np.array([2, -1, _OUTPUTS]))
+    output.write_bytes(graph.serialised(graph.add("Flatten", graph.add("Transpose", views, perm=[1, 0, 2]))))
 
 
 def installed_weights() -> Path:
@@ -82,7 +86,7 @@ def _mel_power(graph: "_Graph") -> str:
     """[frames, batch, bands], at a fixed level. The DFT is a strided convolution."""
     power = graph.add("ReduceMean", graph.add("Mul", "samples", "samples"), axes=[1])
     level = graph.add("Sqrt", graph.add("Add", power, np.array(1e-20)))
-    gain = graph.add("Div", np.array(10 ** (_LEVEL_DBFS / 20)), level)
+    gain = graph.add("Div", np.array(10 ** (LEVEL_DBFS / 20)), level)
     samples = graph.add("Unsqueeze", graph.add("Mul", "samples", gain), np.array([1]))
     waves = np.fft.rfft(np.diag(cosine_taper(_WINDOW))).T
     kernels = np.concatenate((waves.real, waves.imag))[:, None]
@@ -92,6 +96,15 @@ def _mel_power(graph: "_Graph") -> str:
     rate = RATE * fft_size(_WINDOW) // _WINDOW
     filters = mel_filters(_BANDS, _WINDOW, 0, RATE / 2, rate)[:, : len(waves)]
     return graph.add("MatMul", squares, np.tile(filters.T, (2, 1)))
+
+
+def _two_views(graph: "_Graph", mels: str) -> str:
+    """Twice the batch: the frames as they are, then with their levels evened out."""
+    power = graph.add("ReduceMean", mels, axes=[2])
+    mean = graph.add("Add", graph.add("ReduceMean", power, axes=[0]), np.array(1e-20))
+    relative = graph.add("Add", graph.add("Div", power, mean), np.array(0.03))
+    evened = graph.add("Mul", mels, graph.add("Pow", relative, np.array(-_EVENING)))
+    return graph.add("Concat", mels, evened, axis=1)
 
 
 class _Graph:
@@ -110,7 +123,7 @@ class _Graph:
     def serialised(self, result: str) -> bytes:
         helper, floats = self._onnx.helper, self._onnx.TensorProto.FLOAT
         samples = helper.make_tensor_value_info("samples", floats, ["batch", "samples"])
-        embedding = helper.make_tensor_value_info(result, floats, ["batch", (1 + _LAYERS) * _UNITS])
+        embedding = helper.make_tensor_value_info(result, floats, ["batch", 2 * _OUTPUTS])
         graph = helper.make_graph(self._nodes, "resemblyzer", [samples], [embedding], self._constants)
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=7)
         helper.set_model_props(model, {KIND_KEY: RESEMBLYZER})

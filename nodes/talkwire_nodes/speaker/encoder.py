@@ -16,12 +16,15 @@ from talkwire_nodes.speaker.model import RATE
 KIND_KEY = "talkwire.encoder"
 RESEMBLYZER = "resemblyzer-1"
 """The value of `KIND_KEY` in the metadata of a file from `talkwire convert-resemblyzer`."""
+WINDOW = 25_600
+"""Samples that an encoder hears at once."""
+_BATCH, _MOST_WINDOWS, _LARGEST = 16, 48, 8192
 _HUB_NAME = re.compile(r"(\w[\w.-]*/[\w.-]+(?<!\.onnx))(?:/(.+\.onnx))?")
 _KALDI_WINDOW, _KALDI_HOP, _KALDI_FFT = 400, 160, 512
 
 
 class Encoder:
-    """Takes 16 kHz samples [1, n], or Kaldi filterbanks [1, frames, bands]; its first output is [1, size]."""
+    """A model of 16 kHz samples [batch, n], or of Kaldi filterbanks [batch, frames, bands]."""
 
     def __init__(self, path: Path) -> None:
         runtime = require_extra("onnxruntime")
@@ -42,19 +45,36 @@ class Encoder:
                 f"{path} takes {shapes}; a speaker encoder takes [batch, samples] or [batch, frames, bands]"
             )
         self._input, self._bands = self._session.get_inputs()[0].name, shape[2] if len(shape) == 3 else 0
-        probe = np.random.default_rng(0).normal(0, 0.03, RATE).astype(np.float32)
-        self.size = len(self(probe))
-        if len(self(probe[: RATE // 4])) != self.size:
-            raise TalkwireError(f"{path} gives no embedding of a fixed size; it is not a speaker encoder")
+        self._batch = 1 if isinstance(shape[0], int) else _BATCH
+        self.size = self(np.random.default_rng(0).normal(0, 0.03, (1, WINDOW)).astype(np.float32)).shape[1]
 
-    def __call__(self, samples: Floats) -> Floats:
-        """The embedding of a quarter of a second or more."""
-        features = kaldi_filterbanks(samples, self._bands) if self._bands else samples
+    def __call__(self, windows: Floats) -> Floats:
+        """[n, size] from [n, WINDOW]."""
+        if self._bands:
+            windows = np.stack([kaldi_filterbanks(samples, self._bands) for samples in windows])
+        batches = np.split(windows, range(self._batch, len(windows), self._batch))
         try:
-            embedding = self._session.run(None, {self._input: features[None]})[0]
+            outputs = [self._session.run(None, {self._input: batch})[0] for batch in batches]
         except Exception as error:
             raise TalkwireError(f"{self.path} does not run as a speaker encoder: {_brief(error)}") from None
-        return np.nan_to_num(np.asarray(embedding, np.float32).ravel(), posinf=0, neginf=0)
+        shape = np.shape(outputs[0])
+        if (
+            len(shape) < 2
+            or shape[0] != len(batches[0])
+            or not 2 <= shape[-1] == np.prod(shape[1:]) <= _LARGEST
+        ):
+            raise TalkwireError(f"{self.path} gives {list(shape)}; a speaker encoder gives [batch, size]")
+        embeddings = np.concatenate(outputs).astype(np.float32).reshape(len(windows), -1)
+        return np.nan_to_num(embeddings, posinf=0, neginf=0)
+
+
+def windows(speech: Floats) -> Floats:
+    """[n, WINDOW]: spread evenly over the speech, overlapping by about half. Less than one is repeated."""
+    if len(speech) <= WINDOW:
+        return np.resize(speech, (1, WINDOW))
+    count = min(-(-2 * len(speech) // WINDOW) - 1, _MOST_WINDOWS)
+    starts = np.linspace(0, len(speech) - WINDOW, count).astype(np.int64)
+    return np.lib.stride_tricks.sliding_window_view(speech, WINDOW)[starts]
 
 
 def open_encoder(name: str) -> Encoder:

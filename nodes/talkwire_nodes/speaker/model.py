@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
+import numpy as np
 from numpy.typing import NDArray
 
 from talkwire.frames import Floats, Ints
@@ -81,6 +82,13 @@ class Model:
     def judge(self, sums: Floats, frames: Ints) -> Judgement:
         """Judge each span alone, from its summed evidence [spans, width] and its count of frames."""
         raise NotImplementedError
+
+
+def open_set_confidence(odds: Floats) -> Floats:
+    """[spans], from log odds against a stranger [spans, speakers], if half of all talkers are strangers."""
+    best = odds.max(1, initial=-60)
+    rivals = np.exp(np.maximum(odds - best[:, None], -60)).sum(1)
+    return np.minimum(rivals, 1) / np.maximum(rivals + odds.shape[1] * np.exp(-np.minimum(best, 60)), 1)
 
 
 def model_class(profile: Profile) -> type[Model]:

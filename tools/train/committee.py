@@ -1,0 +1,171 @@
+"""Makes the committee profile's parameters from background/. Run it again whenever `standard` changes.
+
+    python -m train.committee [--cache FILE]
+
+The encoder takes five minutes. With a cache of its embeddings, later runs take under one.
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg
+import scipy.optimize
+import scipy.special
+from sklearn.linear_model import LogisticRegression
+
+from bench.report import table
+from talkwire.frames import Floats, Ints
+from talkwire_nodes.speaker import fusion
+from talkwire_nodes.speaker.committee import HOP, SHORTEST, CommitteeModel
+from talkwire_nodes.speaker.encoder import open_encoder, windows
+from talkwire_nodes.speaker.identify import speech_runs
+from talkwire_nodes.speaker.model import open_set_confidence
+from talkwire_nodes.speaker.standard import StandardModel
+from talkwire_tools.resemblyzer import convert
+from train import committee_speech as speech
+
+DIMENSIONS, FOLDS = 256, 4
+LAYER = 256
+"""Values in the embedding, and in each layer's mean."""
+PRIOR = 0.05
+"""The weight of targets in the calibration."""
+STRANGERS_NAMED = 0.025
+"""Half of the limit, as other speech will differ."""
+
+
+class Scored(NamedTuple):
+    """Trials against speakers whom the projection has not heard. Scores are [trials, speakers]."""
+
+    standard: Floats
+    encoder: Floats
+    plain: Floats
+    """From Resemblyzer's embedding alone, which stands in for any other encoder."""
+    own: np.ndarray
+    frames: Ints
+    conditions: Ints
+    seconds: Floats
+
+
+def back_end(examples: speech.Examples, chosen: np.ndarray) -> dict[str, Floats]:
+    """A linear discriminant, shrunk hard because the speakers are few; and the voices in its space."""
+    vectors = fusion.add_views(examples.embeddings[chosen])
+    mean, variances = vectors.mean(0), vectors.var(0)
+    spread = np.sqrt((variances + variances.reshape(-1, LAYER).mean(1).repeat(LAYER)) / 2)
+    scaled = (vectors - mean) / spread
+    members = (examples.voices[chosen] == np.unique(examples.voices[chosen])[:, None]).astype(np.float32)
+    centres = members @ scaled / members.sum(1, keepdims=True)
+    within = np.cov(scaled - members.T @ centres, rowvar=False)
+    between = np.cov(centres, rowvar=False)
+    shrunk = within + np.eye(len(within)) * within.diagonal().mean()
+    ratios, directions = scipy.linalg.eigh(between + 0.25 * within, shrunk)
+    projection = (directions[:, -DIMENSIONS:] * ratios[-DIMENSIONS:] ** 0.1 / spread[:, None]).astype(
+        np.float32
+    )
+    cohort = fusion.unit(members @ fusion.unit((vectors - mean) @ projection))
+    return {"mean": mean, "projection": projection, "cohort": cohort}
+
+
+def score(examples: speech.Examples, listen: speech.Listener) -> list[Scored]:
+    enrolments, trials, folds = [clip for clip, _ in speech.halves()], list(speech.trials()), []
+    plain = fusion.Fusion({})
+    for fold in range(FOLDS):
+        calibrated = fusion.Calibrated(back_end(examples, examples.speakers % FOLDS != fold))
+        speakers = np.arange(fold, len(enrolments), FOLDS)
+        standard = StandardModel.train({str(i): [enrolments[i]] for i in speakers}, lambda done, total: None)
+        enrolled = [listen(windows(speech.speech_of(enrolments[i]))) for i in speakers]
+        prints = np.stack([calibrated.voiceprint(embeddings) for embeddings in enrolled])
+        plain_prints = np.stack([plain.voiceprint(embeddings[:, :LAYER]) for embeddings in enrolled])
+        rows = []
+        for trial in (trial for trial in trials if trial.speaker % FOLDS == fold):
+            for run in speech_runs(CommitteeModel, [trial.samples]):
+                if len(run) >= SHORTEST:
+                    embeddings = listen(windows(speech.speech_of(trial.samples)))
+                    sums = standard.summarise(np.ascontiguousarray(run[:, :-HOP]))
+                    scores = (
+                        standard.judge(sums[None], np.array([len(run)])).scores[0],
+                        calibrated.scores(embeddings, prints),
+                        plain.scores(embeddings[:, :LAYER], plain_prints),
+                    )
+                    rows.append(
+                        (*scores, speakers == trial.speaker, len(run), trial.condition, trial.seconds)
+                    )
+        folds.append(Scored(*map(np.array, zip(*rows, strict=True))))
+    return folds
+
+
+def weights(folds: list[Scored]) -> Floats:
+    """[short or long, standard or encoder or constant], which make the sum a log likelihood ratio."""
+    terms = [
+        np.stack((f.standard, f.encoder, np.ones_like(f.encoder)), 2)[:, :, None]
+        * fusion.length_terms(f.frames)[:, None, :, None]
+        for f in folds
+    ]
+    own = np.concatenate([fold.own.ravel() for fold in folds])
+    shares = np.where(own, PRIOR / own.mean(), (1 - PRIOR) / (1 - own.mean()))
+    fitted = LogisticRegression(C=1e3, fit_intercept=False, max_iter=1000, solver="newton-cholesky")
+    fitted.fit(np.concatenate([some.reshape(-1, 6) for some in terms]).astype(np.float64), own, shares)
+    return (fitted.coef_.reshape(2, 3) - (0, 0, scipy.special.logit(PRIOR))).astype(np.float32)
+
+
+def plain_weight(folds: list[Scored]) -> float:
+    def loss(weight: float) -> float:
+        return -sum(scipy.special.log_softmax(f.standard + weight * f.plain, 1)[f.own].sum() for f in folds)
+
+    return scipy.optimize.minimize_scalar(loss, bounds=(0, 20)).x
+
+
+def threshold(folds: list[Scored], fused: list[Floats]) -> float:
+    """The least that few enough strangers reach, for each size of store, condition and length."""
+    rng, needed = np.random.default_rng(0), []
+    for enrolled in (1, 4, 24):
+        confidences, cases = [], []
+        for fold, scores in zip(folds, fused, strict=True):
+            for _ in range(240 // enrolled):
+                chosen = rng.choice(scores.shape[1], enrolled, replace=False)
+                strangers = ~fold.own[:, chosen].any(1)
+                confidences.append(open_set_confidence(scores[strangers][:, chosen]))
+                cases.append((10 * fold.conditions + fold.seconds)[strangers])
+        confidence, case = np.concatenate(confidences), np.concatenate(cases)
+        needed += [np.quantile(confidence[case == one], 1 - STRANGERS_NAMED) for one in np.unique(case)]
+    return max(0.5, *needed)
+
+
+def report(folds: list[Scored], fused: list[Floats], plainly: list[Floats]) -> str:
+    conditions, seconds = (
+        np.concatenate([getattr(f, key) for f in folds]) for key in ("conditions", "seconds")
+    )
+    cases = [(number, length) for length in speech.TRIALS_S[1:] for number in range(len(speech.CONDITIONS))]
+    methods = {"standard": [f.standard for f in folds], "encoder": [f.encoder for f in folds]}
+    rows = []
+    for method, scores in (methods | {"committee": fused, "uncalibrated committee": plainly}).items():
+        right = np.concatenate([s.argmax(1) == f.own.argmax(1) for s, f in zip(scores, folds, strict=True)])
+        rows.append(
+            [method, *(f"{100 * right[(conditions == c) & (seconds == s)].mean():.1f}" for c, s in cases)]
+        )
+    return table(["top-1, %", *(f"{speech.CONDITIONS[c]}, {s:g} s" for c, s in cases)], rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cache", type=Path, help="a file that keeps the embeddings between runs")
+    with tempfile.TemporaryDirectory() as folder:
+        convert(None, file := Path(folder) / "resemblyzer.onnx")
+        listen = speech.Listener(open_encoder(str(file)), parser.parse_args().cache)
+    examples = speech.examples(listen)
+    folds = score(examples, listen)
+    listen.save()
+    fitted = {"weights": weights(folds), "plain_weight": np.array(plain_weight(folds), np.float32)}
+    fused = [fusion.Calibrated(fitted).fuse(f.standard, f.encoder, f.frames) for f in folds]
+    plainly = [fusion.Fusion(fitted).fuse(f.standard, f.plain, f.frames) for f in folds]
+    fitted["threshold"] = np.array(threshold(folds, fused), np.float32)
+    print(report(folds, fused, plainly), fitted, sep="\n")
+    projected = back_end(examples, np.ones(len(examples.speakers), bool))
+    halved = {name: values.astype(np.float16) for name, values in projected.items()}
+    np.savez_compressed(str(fusion.PARAMETERS), allow_pickle=False, **fitted, **halved)
+
+
+if __name__ == "__main__":
+    main()
