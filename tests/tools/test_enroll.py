@@ -15,6 +15,7 @@ from pulse import pulse  # noqa: F401
 from talkwire_nodes.audio.files import read_audio, to_pcm16
 from talkwire_nodes.speaker.identify import identify
 from talkwire_nodes.speaker.store import Store
+from talkwire_tools.daemon import local_daemon
 from voices import ENROLMENT, demo_store, json_lines, line  # noqa: F401
 
 
@@ -140,3 +141,15 @@ def test_an_export_is_private_replaces_nothing_unasked_and_imports_elsewhere(tal
 def test_retraining_changes_the_profile_without_the_files(talkwire, store):
     talkwire("speakers", "retrain", "--profile", "paper", "--speakers", store.path)
     assert store.profile == "paper" and identify(store.model(), line("Ben")).speaker == "Ben"
+
+
+def test_a_daemon_s_speakers_are_changed_with_the_same_checks(talkwire, store, tmp_path):
+    put(tmp_path / "voices" / "Cleo" / "a.opus", ENROLMENT["Cleo"].read_bytes())
+    put(tmp_path / "voices" / "Cleo" / "muted.wav", np.zeros(16000))
+    put(tmp_path / "voices" / "Brief" / "a.wav", line("Cleo")[:24000])
+    with local_daemon(store.path) as url:
+        done = talkwire("enroll", "--from", tmp_path / "voices", "--connect", url, status=2)
+        assert "Brief: only" in done.stderr and "muted.wav: it is silent" in done.stderr
+        talkwire("speakers", "remove", "Ada", "--connect", url)
+        assert json_lines(talkwire("speakers", "list", "--json", "--connect", url)) == store.speakers()
+    assert names(store) == ["Ben", "Cleo"]

@@ -57,12 +57,12 @@ class Clip(NamedTuple):
     @classmethod
     def of(cls, samples: Floats, speech_s: float) -> "Clip":
         exponent = int(np.frexp(np.abs(samples).max(initial=0))[1]) - 15
-        pcm = np.minimum(np.rint(np.ldexp(samples, -exponent)), 32767).astype("<i2").tobytes()
+        pcm = np.minimum(np.rint(samples * 2.0**-exponent), 32767).astype("<i2").tobytes()
         return cls(speech_s, exponent, zlib.crc32(pcm), pcm)
 
     @property
     def samples(self) -> Floats:
-        return np.ldexp(np.frombuffer(self.pcm, "<i2").astype(np.float32), self.exponent)
+        return np.frombuffer(self.pcm, "<i2") * np.float32(2.0**self.exponent)
 
 
 class Tables(Mapping[str, Sequence[Floats]]):
