@@ -40,14 +40,20 @@ def identify(model: Model, blocks: Iterable[Floats], threshold: float | None = N
 
 def verdict(model: Model, total: np.ndarray, frames: int, threshold: float | None = None) -> Verdict:
     """Judge one span from its summed evidence."""
-    speech_s = frames * model.hop / RATE
     if not (frames and model.names):
-        return Verdict(None, None, 0.0, {}, speech_s)
+        return Verdict(None, None, 0.0, {}, frames * model.hop / RATE)
     scores, confidences = model.judge(total[None].astype(np.float32), np.array([frames], np.int64))
-    best, confidence = model.names[scores[0].argmax()], float(confidences[0])
+    return as_verdict(model, scores[0], float(confidences[0]), frames, threshold)
+
+
+def as_verdict(
+    model: Model, scores: Floats, confidence: float, frames: int, threshold: float | None
+) -> Verdict:
+    """From one span's part of a judgement."""
+    best = model.names[scores.argmax()] if model.names else None
     named = confidence >= (model.threshold if threshold is None else threshold)
-    by_name = dict(zip(model.names, scores[0].tolist(), strict=True))
-    return Verdict(best if named else None, best, confidence, by_name, speech_s)
+    by_name = dict(zip(model.names, scores.tolist(), strict=True))
+    return Verdict(best if named else None, best, confidence, by_name, frames * model.hop / RATE)
 
 
 def speech_runs(model: Model | type[Model], blocks: Iterable[Floats]) -> Iterator[Floats]:

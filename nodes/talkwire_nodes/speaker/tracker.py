@@ -14,7 +14,7 @@ import numpy as np
 from talkwire.frames import Batch, Event, Floats, Ints
 from talkwire_nodes.framing import SPEECH
 from talkwire_nodes.kernel import kernel
-from talkwire_nodes.speaker.identify import Verdict, verdict
+from talkwire_nodes.speaker.identify import Verdict, as_verdict
 from talkwire_nodes.speaker.impressions import Impressions
 from talkwire_nodes.speaker.ledger import (
     BLOCK,
@@ -30,7 +30,7 @@ from talkwire_nodes.speaker.ledger import (
     Totals,
     with_row,
 )
-from talkwire_nodes.speaker.model import RATE, Model
+from talkwire_nodes.speaker.model import RATE, Judgement, Model
 
 WINDOWS = np.array((4, 7, 12, 24))
 """In steps of speech."""
@@ -65,6 +65,12 @@ class _Turn:
     owed: list[_Span] = field(default_factory=list)
     """Earlier speech whose final verdict goes out before the next event."""
 
+    def cut(self, model: Model, total: Totals, position: int) -> None:
+        """End the turn where the utterance had this total, unless it holds no speech, and begin the next."""
+        if (gained := total - self.before)[-1]:
+            self.owed.append(_Span(model, gained, self.start, position))
+            self.start, self.before = position, total
+
 
 class Tracker:
     """Feature rows to events, for many streams. Events do not depend on how rows are cut into batches."""
@@ -75,6 +81,7 @@ class Tracker:
         self._labels = np.zeros((1, 2), np.int64)
         self._turns: dict[int, _Turn] = {}
         self._events: list[Event] = []
+        self._finals: dict[Model, list[tuple[Event, _Span]]] = {}
         self._adopt(model)
         self.reset()
 
@@ -90,10 +97,7 @@ class Tracker:
         totals, reached = self._ledger.running, self._ledger.reached
         for stream in self._ledger.restart(model.width).tolist():
             turn = self._turns[stream]
-            total = totals[stream] - turn.before
-            if total[-1]:
-                turn.owed.append(_Span(self.model, total, turn.start, int(reached[stream])))
-                turn.start = int(reached[stream])
+            turn.cut(self.model, totals[stream], int(reached[stream]))
             turn.before = 0.0
         self._labels[:] = _UNTOLD, 0
         self._adopt(model)
@@ -109,25 +113,30 @@ class Tracker:
         if model.context and model.names:
             self._impressions.add(batch, evidence)
         entries, totals, sums, frames = ledger.add(batch, evidence, last)
+        scores, confidences = _judge(model, sums, frames)
+        bests = scores.argmax(1) if model.names else np.full(len(sums), _UNKNOWN)
         self._events, bounds = [], np.zeros(len(batch.bounds), np.int64)
-        if len(sums) and model.names:
-            scores, confidences = model.judge(sums, frames)
-            bests, confidences = scores.argmax(1), np.require(confidences, np.float32, ["C", "W"])
-        else:
-            bests, confidences = np.full(len(sums), _UNKNOWN), np.zeros(len(sums), np.float32)
         state = ledger.totals, ledger.positions, self._labels, self._limits
         entry = span = 0
         while entry < len(entries):
-            entry, span, rival, steps = _watch(
+            entry, span, telling = _watch(
                 entry, span, batch.streams, entries, totals, bests, confidences, *state
             )
             if entry < len(entries):
                 block, kind, number, position = entries[entry].tolist()
-                self._react(int(batch.streams[block]), kind, number, position, rival, steps)
+                stream = int(batch.streams[block])
+                if kind == START:
+                    self._begin(stream, position)
+                elif kind == END:
+                    self._end(stream, totals[entry], position)
+                else:
+                    row = scores[telling], float(confidences[telling]), int(frames[telling])
+                    self._relabel(stream, number, position, as_verdict(model, *row, self._threshold), row[2])
                 bounds[block + 1] = len(self._events)
                 entry += 1
         if self._events:
             np.maximum.accumulate(bounds, out=bounds)
+            self._judge_finals()
         return Batch(batch.streams, ledger.reached[batch.streams], bounds, self._events)
 
     def finish(self, stream: int = 0) -> Batch:
@@ -136,35 +145,34 @@ class Tracker:
 
     def _adopt(self, model: Model) -> None:
         self.model, self._impressions = model, Impressions(model)
+        self._numbers = {name: number for number, name in enumerate(model.names)}
         threshold = model.threshold if self._threshold is None else self._threshold
         odds = math.log(threshold / max(1 - threshold, 1e-9)) if threshold else _CLOSED_SET_ODDS
         margins = np.stack((_NAME_MARGINS, _SWITCH_MARGINS, _LOSS_MARGINS))
         self._limits = 1 / (1 + np.exp(-odds - margins))
 
-    def _react(self, stream: int, kind: int, number: int, position: int, rival: int, steps: int) -> None:
-        if kind == START:
-            self._turns[stream] = _Turn(position)
-            self._labels[stream] = _UNTOLD, 0
-            self._events.append({"type": "speech_start", "time": position / RATE})
-            return
-        turn, total = self._turns[stream], self._ledger.totals[stream, number % HISTORY]
-        if kind == END:
-            if (total - turn.before)[-1]:
-                turn.owed.append(_Span(self.model, total - turn.before, turn.start, position))
-            self._settle(self._turns.pop(stream), position)
-            self._events.append({"type": "speech_end", "time": position / RATE})
-            return
-        if (cut := self._change(stream, number, rival, steps)) > self._labels[stream, _FIRST]:
-            before = self._ledger.totals[stream, cut % HISTORY].copy()
-            start = int(self._ledger.positions[stream, cut % HISTORY])
-            turn.owed.append(_Span(self.model, before - turn.before, turn.start, start))
-            turn.start, turn.before, self._labels[stream, _FIRST] = start, before, cut
+    def _begin(self, stream: int, position: int) -> None:
+        self._turns[stream] = _Turn(position)
+        self._labels[stream] = _UNTOLD, 0
+        self._events.append({"type": "speech_start", "time": position / RATE})
+
+    def _end(self, stream: int, total: Totals, position: int) -> None:
+        turn = self._turns.pop(stream)
+        turn.cut(self.model, total, position)
         self._settle(turn, position)
-        found = self._judge(self.model, total - turn.before)
-        if rival >= 0 and found.speaker != self.model.names[rival]:
-            found = self._judge(self.model, total - self._ledger.totals[stream, (number - steps) % HISTORY])
-        self._labels[stream, _LABEL] = self.model.names.index(found.speaker) if found.speaker else _UNKNOWN
-        self._tell(found, position, turn.start, position, final=False)
+        self._events.append({"type": "speech_end", "time": position / RATE})
+
+    def _relabel(self, stream: int, number: int, position: int, found: Verdict, frames: int) -> None:
+        """The latest `frames` disagree with the stream's label."""
+        turn, ledger = self._turns[stream], self._ledger
+        rival = _UNKNOWN if found.speaker is None else self._numbers[found.speaker]
+        if (cut := self._change(stream, number, rival, frames // STEP_FRAMES)) > self._labels[stream, _FIRST]:
+            at = stream, cut % HISTORY
+            turn.cut(self.model, ledger.totals[at].copy(), int(ledger.positions[at]))
+            self._labels[stream, _FIRST] = cut
+        self._labels[stream, _LABEL] = rival
+        self._settle(turn, position)
+        self._tell(position, turn.start, position, final=False).update(_fields(found))
 
     def _change(self, stream: int, number: int, rival: int, steps: int) -> int:
         """The checkpoint at which the present speaker began, which may be where the turn did."""
@@ -174,41 +182,58 @@ class Tracker:
         numbers = np.arange(max(first, number - HISTORY + 1), number + 1)
         if len(numbers) < 4:
             return first
-        pieces = np.diff(self._ledger.totals[stream, numbers % HISTORY, :-1], axis=0).astype(np.float32)
-        scores = self.model.judge(pieces, np.full(len(pieces), STEP_FRAMES)).scores
+        pieces = np.diff(self._ledger.totals[stream, numbers % HISTORY, :-1], axis=0)
+        scores = _judge(self.model, pieces, np.full(len(pieces), STEP_FRAMES)).scores
         lead: Any = (scores[:, rival] if rival >= 0 else 0) - (scores[:, label] if label >= 0 else 0)
         before = np.arange(1, len(lead))
         rise = -np.cumsum(lead - np.mean(lead))[:-1] / np.sqrt(before * (len(lead) - before))
         return int(numbers[1 + rise.argmax()])
 
     def _settle(self, turn: _Turn, position: int) -> None:
-        for model, total, start, end in turn.owed:
-            self._tell(self._judge(model, total), position, start, end, final=True)
+        for span in turn.owed:
+            self._finals.setdefault(span.model, []).append(
+                (self._tell(position, span.start, span.end, True), span)
+            )
         turn.owed.clear()
 
-    def _judge(self, model: Model, total: Totals) -> Verdict:
-        found = verdict(model, total[:-1], int(total[-1]), self._threshold)
-        if model is self.model:
-            return found
-        scores = {name: found.scores[name] for name in self.model.names if name in found.scores}
-        if found.best not in scores:  # removed since
+    def _judge_finals(self) -> None:
+        """Fills in the batch's final verdicts, with one call to each model."""
+        while self._finals:
+            model, finals = self._finals.popitem()
+            totals = np.array([span.total for _, span in finals])
+            frames = totals[:, -1].astype(np.int64)
+            scores, confidences = _judge(model, totals[:, :-1], frames)
+            for (event, _), *row in zip(finals, scores, confidences.tolist(), frames.tolist(), strict=True):
+                found = as_verdict(model, row[0], row[1], row[2], self._threshold)
+                event.update(_fields(found if model is self.model else self._without_the_removed(found)))
+
+    def _without_the_removed(self, found: Verdict) -> Verdict:
+        scores = {name: score for name, score in found.scores.items() if name in self._numbers}
+        if found.best not in scores:
             found = found._replace(speaker=None, best=None, confidence=0.0)
         return found._replace(scores=scores)
 
-    def _tell(self, found: Verdict, position: int, start: int, end: int, final: bool) -> None:
-        self._events.append(
-            {
-                "type": "speaker",
-                "time": position / RATE,
-                "speaker": found.speaker,
-                "best": found.best,
-                "confidence": found.confidence,
-                "scores": found.scores,
-                "final": final,
-                "start": start / RATE,
-                "end": end / RATE,
-            }
-        )
+    def _tell(self, position: int, start: int, end: int, final: bool) -> Event:
+        """A new speaker event, which still lacks its verdict."""
+        span = {"final": final, "start": start / RATE, "end": end / RATE}
+        self._events.append({"type": "speaker", "time": position / RATE, **span})
+        return self._events[-1]
+
+
+def _fields(found: Verdict) -> Event:
+    return {
+        "speaker": found.speaker,
+        "best": found.best,
+        "confidence": found.confidence,
+        "scores": found.scores,
+    }
+
+
+def _judge(model: Model, sums: Floats | Totals, frames: Ints) -> Judgement:
+    if not (len(sums) and model.names):
+        return Judgement(np.empty((len(sums), len(model.names)), np.float32), np.zeros(len(sums), np.float32))
+    scores, confidences = model.judge(np.ascontiguousarray(sums, np.float32), frames)
+    return Judgement(scores, np.ascontiguousarray(confidences, np.float32))
 
 
 @kernel()
@@ -224,10 +249,10 @@ def _watch(
     positions: Ints,
     labels: Ints,
     limits: Totals,
-) -> tuple[int, int, int, int]:
+) -> tuple[int, int, int]:
     """File checkpoints up to the first that needs an event.
 
-    Returns that entry and the next span; then who seems to be talking, and in how many of the last steps.
+    Returns that entry, the next entry's first span, and the span that calls for a verdict.
     """
     while entry < len(entries):
         stream, number = streams[entries[entry, BLOCK]], entries[entry, NUMBER]
@@ -236,22 +261,20 @@ def _watch(
             kept[j] = total[j]
         positions[stream, number % HISTORY] = entries[entry, POSITION]
         if entries[entry, KIND] != STEP:
-            return entry, span, _UNKNOWN, 0
+            return entry, span, 0
         label, age = labels[stream, _LABEL], number - labels[stream, _FIRST]
-        span += len(WINDOWS)
+        first, span = span, span + len(WINDOWS)
         for window in range(len(WINDOWS)):
             steps = min(WINDOWS[window], number)
             if steps > age:
                 break
-            best, confidence = bests[span - len(WINDOWS) + window], confidences[span - len(WINDOWS) + window]
-            if best != label and best >= 0 and confidence >= limits[np.int64(label >= 0), window]:
-                return entry, span, best, steps
-            lost = best != label or confidence < limits[2, window]
-            if lost and label >= 0 and steps == WINDOWS[window] and limits[2, window] > 0:
-                return entry, span, _UNKNOWN, steps
+            best, confidence = bests[first + window], confidences[first + window]
+            named = best != label and best >= 0 and confidence >= limits[np.int64(label >= 0), window]
+            doubted = label >= 0 and steps == WINDOWS[window] and limits[2, window] > 0
+            lost = doubted and (best != label or confidence < limits[2, window])
+            if named or lost or (label == _UNTOLD and steps >= _PATIENCE):
+                return entry, span, first + window
             if steps == number:
                 break
-        if label == _UNTOLD and age >= _PATIENCE:
-            return entry, span, _UNKNOWN, age
         entry += 1
-    return entry, span, _UNKNOWN, 0
+    return entry, span, 0
