@@ -5,7 +5,8 @@ from collections.abc import Collection
 import numpy as np
 
 from talkwire_nodes.codec.compiled import Array, f32, flag
-from talkwire_nodes.codec.standard.committee import MEMBERS, hear, vote
+from talkwire_nodes.codec.lane_ops import octaves
+from talkwire_nodes.codec.standard.committee import MEMBERS, convene, hear
 from talkwire_nodes.codec.standard.model import (
     CLASSES_PER_OCTAVE,
     LEAST_CLASS_OCTAVE,
@@ -20,7 +21,7 @@ from talkwire_nodes.codec.standard.model import (
 from talkwire_nodes.codec.standard.packet import CLASS_MEANS, code_packet, echo_of
 from talkwire_nodes.codec.standard.range_coder import CODER, begin
 from talkwire_nodes.kernel import kernel
-from talkwire_nodes.lanes import splat, store
+from talkwire_nodes.lanes import store
 
 EVERYONE = (*MEMBERS, "rbf", "adaptation")
 _STEPS, _BATCH = 1500, 2048
@@ -32,11 +33,14 @@ def _votes(models: Array, packets: Array, votes: Array) -> None:
     for i in range(len(packets)):
         packet = packets[i]
         declared = CLASS_MEANS[(packet.scale + LEAST_SCALE - LEAST_CLASS_OCTAVE) * CLASSES_PER_OCTAVE]
-        means, previous = splat(declared), f32(0)
+        (floors, means, origin), previous = convene(model, declared), f32(0)
         for n in range(model.samples):
-            store(votes, 8 * (i * model.samples + n), vote(model, means, declared)[0])
+            store(votes, 8 * (i * model.samples + n), octaves(means) - origin)
             pulse, echo = packet.pulses[n], echo_of(packet, n + 1, declared)
-            means, previous = hear(model, means, abs(pulse), abs(pulse - previous), echo, declared), pulse
+            means, previous = (
+                hear(model, means, floors, abs(pulse), abs(pulse - previous), echo, declared),
+                pulse,
+            )
 
 
 @kernel()

@@ -15,7 +15,7 @@ MAX_SAMPLES = RATES[-1] // PACKETS_PER_SECOND
 MAX_BYTES = 255
 MIN_BITRATE, MAX_BITRATE = 12, 64
 MODES = ("standard", "paper")
-PREDICTORS = ("rbf1", "rbf2", "committee", "lpc")
+PREDICTORS: tuple["Predictor", ...] = ("rbf1", "rbf2", "committee", "lpc")
 VERSION = 1
 
 EXACT, CONVERGING, CONCEALED = 0, 1, 2
@@ -26,6 +26,15 @@ Tune = Literal["perceived", "snr"]
 Predictor = Literal["rbf1", "rbf2", "committee", "lpc"]
 Bits = Annotated[int, msgspec.Meta(ge=2, le=5)]
 Struct = TypeVar("Struct")
+_ALLOWED = {
+    "bitrate": f"from {MIN_BITRATE} to {MAX_BITRATE} (kbit/s)",
+    "mode": " or ".join(MODES),
+    "tune": "perceived or snr",
+    "effort": "1, 2 or 3",
+    "bits": "from 2 to 5",
+    "predictor": f"one of {', '.join(PREDICTORS)}",
+    "delta": "true or false",
+}
 
 
 def checked(kind: type[Struct], what: str, values: dict[str, Any]) -> Struct:
@@ -33,7 +42,9 @@ def checked(kind: type[Struct], what: str, values: dict[str, Any]) -> Struct:
     try:
         return msgspec.convert(plain, kind)
     except msgspec.ValidationError as error:
-        raise TalkwireError(f"{what}: {str(error).replace('`$.', '`')[:200]}") from error
+        key = str(error).rpartition("`$.")[2][:-1]
+        cause = f"`{key}` must be {_ALLOWED[key]}, not {plain[key]!r:.30}" if key in _ALLOWED else error
+        raise TalkwireError(f"{what}: {cause!s:.200}") from error
 
 
 def check_rate(rate: object) -> None:

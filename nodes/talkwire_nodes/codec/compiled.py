@@ -13,6 +13,7 @@ Array = Any
 # Casts fix the precision that decoding depends on, and keep numba from compiling a callee for each literal.
 f32: Any = np.float32
 i64: Any = np.int64
+u64: Any = np.uint64
 flag: Any = np.bool_
 
 entry = kernel(_nrt=False, no_cfunc_wrapper=True)

@@ -1,7 +1,9 @@
 """Packets to samples, for one stream or many."""
 
+import functools
 from collections.abc import Iterable
 from importlib import import_module
+from types import ModuleType
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,11 +14,21 @@ from talkwire_nodes.codec.coding import MAX_BYTES, Coding
 from talkwire_nodes.codec.states import States
 
 
+def is_recovery_point(coding: Coding, packet: bytes) -> bool:
+    """Whether a decoder is exact from this packet on, whatever came before."""
+    return _module(coding.mode).is_recovery_point(coding, packet)
+
+
+@functools.cache
+def _module(mode: str) -> ModuleType:
+    return import_module(f"talkwire_nodes.codec.{mode}.decoding")
+
+
 class Decoders:
     """Decodes any number of streams of one mode, each known by a small number."""
 
     def __init__(self, mode: str) -> None:
-        self._mode = import_module(f"talkwire_nodes.codec.{mode}.decoding")
+        self._mode = _module(mode)
         self.constants = self._mode.constants()
         self.states = States(self._mode.DECODER)
         self._widest = 0

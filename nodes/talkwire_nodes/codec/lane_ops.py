@@ -22,15 +22,6 @@ def _unary(name: str) -> tuple[Any, Callable[..., Any]]:
     return _LANES(_LANES), generate
 
 
-def _gather(builder: Any, lanes: Any, sources: Any) -> Any:
-    """Lane i is `lanes[sources[i]]`. LLVM knows this pattern, which is one instruction with AVX2."""
-    result = _FLOATS(ir.Undefined)
-    for lane in map(_INDEX, range(WIDTH)):
-        value = builder.extract_element(lanes, builder.extract_element(sources, lane))
-        result = builder.insert_element(result, value, lane)
-    return result
-
-
 @intrinsic
 def absolute(_: Any, lanes: Any) -> Any:
     return _unary("fabs")
@@ -74,8 +65,17 @@ def interleave(_: Any, even: Any, odd: Any) -> Any:
 def permute(_: Any, lanes: Any, sources: Any) -> Any:
     """Lane i is `lanes[sources[i]]`, for whole numbers from 0 to 7."""
 
-    def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
-        return _gather(builder, arguments[0], builder.fptosi(arguments[1], _INTEGERS))
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        lanes, sources = arguments[0], builder.fptosi(arguments[1], _INTEGERS)
+        if "+avx2" in context.codegen().magic_tuple()[2].split(","):  # LLVM misses this instruction by itself
+            signature = ir.FunctionType(_FLOATS, [_FLOATS, _INTEGERS])
+            function = cgutils.get_or_insert_function(builder.module, signature, "llvm.x86.avx2.permps")
+            return builder.call(function, (lanes, sources))
+        result = _FLOATS(ir.Undefined)
+        for lane in map(_INDEX, range(WIDTH)):
+            value = builder.extract_element(lanes, builder.extract_element(sources, lane))
+            result = builder.insert_element(result, value, lane)
+        return result
 
     return _LANES(_LANES, _LANES), generate
 
@@ -114,3 +114,18 @@ def octaves(_: Any, lanes: Any) -> Any:
         return builder.fmul(builder.sitofp(bits, _FLOATS), _FLOATS(2.0**-23))
 
     return _LANES(_LANES), generate
+
+
+@intrinsic
+def count_up_to(_: Any, values: Any, limit: Any) -> Any:
+    """How many of the first 16 of some contiguous int32 values are at most `limit`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        sixteen = ir.VectorType(_INDEX, 16)
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        loaded = builder.load(builder.bitcast(data, sixteen.as_pointer()), align=4)
+        first = builder.insert_element(sixteen(ir.Undefined), arguments[1], _INDEX(0))
+        within = builder.icmp_signed("<=", loaded, builder.shuffle_vector(first, first, sixteen([0] * 16)))
+        return builder.ctpop(builder.zext(builder.bitcast(within, ir.IntType(16)), ir.IntType(64)))
+
+    return types.int64(values, types.int32), generate

@@ -1,13 +1,16 @@
 """The paper's decoder over many streams. After a loss it is silent, and waits for a recovery point."""
 
-
-from talkwire_nodes.codec.coding import CONCEALED, EXACT
+from talkwire_nodes.codec.coding import CONCEALED, EXACT, Coding
 from talkwire_nodes.codec.compiled import Array, entry, f32, flag
 from talkwire_nodes.codec.paper.adpcm import STATE, code_packet, configure, constants, forget
 
 __all__ = ["DECODER", "constants", "decode_streams", "start"]
 DECODER = STATE
 start = configure
+
+
+def is_recovery_point(coding: Coding, packet: bytes) -> bool:
+    return len(packet) == coding.packet_samples * coding.bits // 8 + 1
 
 
 @entry

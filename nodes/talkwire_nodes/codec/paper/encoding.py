@@ -1,6 +1,5 @@
 """The paper's encoder over many streams. A recovery point is a packet with one more byte, which is zero."""
 
-
 from talkwire_nodes.codec.coding import Coding, EncoderSettings
 from talkwire_nodes.codec.compiled import Array, Record, entry, flag
 from talkwire_nodes.codec.paper.adpcm import STATE, code_packet, configure, constants, forget

@@ -1,13 +1,16 @@
 """The standard decoder's steps for one packet, its concealment of losses, and the loop over streams."""
 
+import bisect
+import functools
+
 import numpy as np
 
-from talkwire_nodes.codec.coding import CONCEALED, CONVERGING, EXACT, MAX_BYTES, MAX_SAMPLES, RATES, Coding
+from talkwire_nodes.codec.coding import CONCEALED, CONVERGING, EXACT, MAX_SAMPLES, RATES, Coding
 from talkwire_nodes.codec.compiled import Array, Record, entry, f32, flag, inner, record
-from talkwire_nodes.codec.standard.model import HISTORY, MAX_ORDER, PITCH_TAPS, models
+from talkwire_nodes.codec.standard.model import HISTORY, KIND_TABLE, KINDS, MAX_ORDER, PITCH_TAPS, models
 from talkwire_nodes.codec.standard.packet import PACKET, code_packet
 from talkwire_nodes.codec.standard.pitch import PITCH, correlate, find_lag
-from talkwire_nodes.codec.standard.range_coder import CODER, begin
+from talkwire_nodes.codec.standard.range_coder import CODER, ROOM, begin
 from talkwire_nodes.codec.standard.synthesis import (
     FILTERS,
     MEMORY,
@@ -35,6 +38,17 @@ def constants() -> tuple[Array, Array]:
 
 def start(state: Record, coding: Coding) -> None:
     state["model"] = RATES.index(coding.rate)
+
+
+def is_recovery_point(coding: Coding, packet: bytes) -> bool:
+    """The packet's first symbol says, and its first 15 bits decide that symbol."""
+    head = bisect.bisect(_kind_table(coding.rate), int.from_bytes(packet[:2].ljust(2, b"\0")) >> 1) - 1
+    return not packet or head // KINDS % 2 == 1
+
+
+@functools.cache
+def _kind_table(rate: int) -> list[int]:
+    return models()[RATES.index(rate)]["tables"][KIND_TABLE].tolist()
 
 
 @inner
@@ -100,7 +114,7 @@ def decode_streams(
             size, faded = sizes[packets], 0
             advance(memory, model.samples)
             if size > 0:
-                for n in range(MAX_BYTES + 1):
+                for n in range(ROOM):
                     work.coder.bytes[n] = 0
                 for n in range(size):
                     work.coder.bytes[n] = payload[taken + n]

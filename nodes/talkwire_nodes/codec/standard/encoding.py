@@ -13,6 +13,7 @@ from talkwire_nodes.codec.standard.model import (
     STEPS,
     STEPS_PER_OCTAVE,
     SYMBOLS,
+    UNVOICED,
     models,
 )
 from talkwire_nodes.codec.standard.packet import PACKET, code_packet
@@ -23,6 +24,7 @@ from talkwire_nodes.codec.standard.rate_control import (
     allowance,
     choose_step,
     is_pause,
+    mean_level,
     recovery_due,
     spend,
 )
@@ -67,12 +69,33 @@ WORK = record(
     filters=FILTERS,
     packet=PACKET,
     coder=CODER,
+    best_filters=FILTERS,
+    best_packet=PACKET,
+    best_coder=CODER,
 )
 """Holds nothing from one packet to the next, so all streams share one."""
 
 _SILENT = 2.0**-36
 """A mean square too small for 16-bit audio to show."""
 _ATTEMPTS = 6
+_STEP, _NOISE, _WORTH, _NEIGHBOURS = range(4)
+_WAYS = np.array(
+    (
+        (0, 1, 1, 1),
+        (0, 1.5, 0.5, -1),
+        (0, 0.6, 2, 0),
+        (1, 1, 0.6, 2.5),
+        (-1, 1, 1, 1),
+        (0, 0.6, 1.5, -1),
+        (0, 1.5, 0.4, 1),
+        (0, 0.3, 1, 2.5),
+    ),
+    np.float32,
+)
+"""Ways to code a packet: a change of step, and factors on three choices. A negative one means no pitch."""
+_WAYS_BY_EFFORT = (0, 1, 3, len(_WAYS))
+_BYTE_PRICE = 3.4
+"""The weighted error's energy, in squared steps, that one more byte removes."""
 
 
 def constants() -> tuple[Array, Array, Array]:
@@ -87,36 +110,36 @@ def start(state: Record, coding: Coding, settings: EncoderSettings, bitrate: flo
 
 @inner
 def _measure(model: Record, tuning: Record, state: Record, work: Record, power: float) -> float:
-    """Fit the input's spectrum, shape the noise after it, and return the residual's mean square."""
-    analysis = work.analysis
+    """Fit the input's spectrum, and return the level of its residual."""
+    analysis, start = work.analysis, i64(HISTORY)
     for n in range(len(analysis.noise)):
         analysis.noise[n] = n == 0
     floor = f32(np.sqrt(1e-5 * power))
     fit_lpc(analysis, state.input, tuning.long_window, model.samples, i64(MAX_ORDER), floor)
-    shape_noise(analysis, tuning)
-    start = i64(HISTORY)
-    return whiten(state.input, analysis.lpc, start, start + model.samples, work.residual) / model.samples
+    for k in range(MAX_ORDER):
+        analysis.input_lpc[k] = analysis.lpc[k]
+    energy = whiten(state.input, analysis.lpc, start, start + model.samples, work.residual)
+    return 0.5 * np.log2(energy / model.samples + _SILENT / 64)
 
 
 @inner
-def _choose_predictors(model: Record, tuning: Record, state: Record, work: Record, noisy: bool) -> None:
+def _choose_predictors(
+    model: Record, tuning: Record, state: Record, work: Record, pause: bool, way: int
+) -> None:
     """Choose the pitch filter, then the short-term predictor for what it leaves, and prepare the trellis."""
-    memory, analysis, filters, packet, trellis = (
-        state.memory,
-        work.analysis,
-        work.filters,
-        work.packet,
-        work.trellis,
-    )
+    memory, analysis, filters, packet = state.memory, work.analysis, work.filters, work.packet
     start, end = i64(HISTORY), HISTORY + model.samples
-    noise = tuning.assumed_noise * STEP_SIZES[packet.step]
+    noise = tuning.assumed_noise * STEP_SIZES[packet.step] * _WAYS[way, _NOISE]
     for n in range(start, end, 8):  # until the packet is decoded, the input stands in for it
         store(memory.output, n, load(state.input, n))
-    packet.kind = NOISE
-    if not noisy:
+    packet.kind = NOISE if pause else UNVOICED
+    if not pause and _WAYS[way, _NEIGHBOURS] >= 0:
         reach = model.least_lag + (SYMBOLS << model.lag_low_bits) + 8 & -8
-        whiten(memory.output, analysis.lpc, start - reach, end, work.residual)
-        choose_pitch(model, tuning, work.pitch, work.residual, packet, noise * noise * f32(model.samples))
+        whiten(memory.output, analysis.input_lpc, start - reach, end, work.residual)
+        neighbours = tuning.lag_neighbours * _WAYS[way, _NEIGHBOURS]
+        choose_pitch(
+            model, tuning, work.pitch, work.residual, packet, noise * noise * f32(model.samples), neighbours
+        )
     set_pitch(model, packet, filters)
     for n in range(start - tuning.short_window.past - MAX_ORDER, end, 8):
         store(work.signal, n, load(memory.output, n) - pitch_prediction(memory, filters, n))
@@ -125,15 +148,15 @@ def _choose_predictors(model: Record, tuning: Record, state: Record, work: Recor
     while not find_lsf(analysis, model.order):
         for k in range(model.order):
             analysis.lpc[k] *= 0.98 ** (k + 1)
-    worth = tuning.lsf_worth * model.samples * (0.02 if noisy else 0.1)
+    worth = tuning.lsf_worth * _WAYS[way, _WORTH] * model.samples * (0.02 if pause else 0.1)
     quantise_lsf(model, analysis, memory, filters, packet, worth)
 
-    whiten(work.signal, filters.lpc, start, end, trellis.residual)
+    whiten(work.signal, filters.lpc, start, end, work.trellis.residual)
     for n in range(start - MAX_ORDER, end, 8):
         store(work.signal, n, load(state.error, n - start + MAX_ORDER) if n < start else splat(0))
-    whiten(work.signal, analysis.weighting, start, end, trellis.ringing)
+    whiten(work.signal, analysis.weighting, start, end, work.trellis.ringing)
     for k in range(MAX_ORDER):
-        trellis.weighting[k] = analysis.weighting[k]
+        work.trellis.weighting[k] = analysis.weighting[k]
 
 
 @inner
@@ -146,7 +169,7 @@ def _choose_pulses(model: Record, tuning: Record, work: Record) -> float:
     mean /= f32(model.samples)
     for n in range(model.samples):
         mean += tuning.price_rate * (abs(trellis.residual[HISTORY + n]) - mean)
-        trellis.prices[n] = tuning.pulse_price * step / (mean + f32(0.3) * step)
+        trellis.prices[n] = tuning.pulse_price * step / (mean + tuning.price_floor * step)
     distortion = search(trellis, work.filters, model.samples, step, tuning.zero_price, packet)
     mean = f32(1e-3)
     for n in range(model.samples):
@@ -156,16 +179,39 @@ def _choose_pulses(model: Record, tuning: Record, work: Record) -> float:
 
 
 @inner
+def _search_ways(model: Record, tuning: Record, state: Record, work: Record, pause: bool) -> int:
+    """Code the packet in as many ways as the effort allows, keep the best, and return its size."""
+    packet, step = work.packet, work.packet.step
+    ways, least, best_size = 1 if pause else _WAYS_BY_EFFORT[state.effort], np.inf, 0
+    for way in range(ways):
+        packet.step = min(step + int(_WAYS[way, _STEP]), STEPS - 1)
+        _choose_predictors(model, tuning, state, work, pause, way)
+        distortion = f32(0) if pause else _choose_pulses(model, tuning, work)
+        begin(work.coder, flag(False))
+        code_packet(work.coder, model, packet)
+        size = finish(work.coder)
+        if ways == 1:
+            return size
+        cost = distortion / STEP_SIZES[step] ** 2 + _BYTE_PRICE * size
+        if cost < least or way == 0:
+            least, best_size = cost, size
+            work.best_packet, work.best_filters, work.best_coder = packet, work.filters, work.coder
+    work.packet, work.filters, work.coder = work.best_packet, work.best_filters, work.best_coder
+    return best_size
+
+
+@inner
 def _encode_packet(model: Record, tuning: Record, state: Record, work: Record) -> int:
     """Code `input[HISTORY:]` into the coder's bytes and `output[HISTORY:]`, and return the packet's size."""
     control, packet, start = state.control, work.packet, i64(HISTORY)
     power = correlate(state.input, start, start, model.samples) / model.samples
     size, pause = 0, True
     if power > _SILENT:
-        level = 0.5 * np.log2(power)
+        level, residual_level = 0.5 * np.log2(power), _measure(model, tuning, state, work, power)
         pause = is_pause(control, level) and tuning.comfort_noise > 0
-        residual_level = 0.5 * np.log2(_measure(model, tuning, state, work, power) + _SILENT / 64)
         level = residual_level + tuning.signal_share * (level - residual_level)
+        above = min(max(level - mean_level(control), -4.0), 2.0)
+        shape_noise(work.analysis, tuning, f32(1 + tuning.loud_shaping * above))
         if pause:  # uniform noise has a third of the power of its peak
             packet.step = max(int((residual_level + 20.9) * STEPS_PER_OCTAVE + 0.5), 0)
         else:
@@ -174,14 +220,7 @@ def _encode_packet(model: Record, tuning: Record, state: Record, work: Record) -
         if packet.recovery:
             forget(state.memory)
         for attempt in range(_ATTEMPTS):
-            if attempt:
-                _measure(model, tuning, state, work, power)
-            _choose_predictors(model, tuning, state, work, pause)
-            if not pause:
-                _choose_pulses(model, tuning, work)
-            begin(work.coder, flag(False))
-            code_packet(work.coder, model, packet)
-            size = finish(work.coder)
+            size = _search_ways(model, tuning, state, work, pause)
             excess = size - allowance(control)
             if excess <= 0:
                 break

@@ -4,7 +4,8 @@ import numpy as np
 
 from talkwire_nodes.codec.coding import MAX_SAMPLES
 from talkwire_nodes.codec.compiled import Record, f32, i64, inlined, inner, record
-from talkwire_nodes.codec.standard.committee import hear, verdict, vote
+from talkwire_nodes.codec.lane_ops import octaves
+from talkwire_nodes.codec.standard.committee import activate, convene, hear, verdict
 from talkwire_nodes.codec.standard.model import (
     CLASSES,
     CLASSES_PER_OCTAVE,
@@ -49,6 +50,7 @@ CLASS_MEANS = np.array(
 )
 _INVERSE_MEANS = 1 / CLASS_MEANS
 _LOW_BITS = np.maximum((np.arange(_LAST_CLASS + 1) - CLASSES) // CLASSES_PER_OCTAVE + 1, 0)
+_TABLES = PULSE_TABLE + 2 * (np.arange(_LAST_CLASS + 1) - np.maximum(_LOW_BITS - 1, 0) * CLASSES_PER_OCTAVE)
 
 
 @inlined
@@ -79,17 +81,19 @@ def _code_pulses(coder: Record, model: Record, packet: Record) -> None:
     weights, rbf_weights = load(model.member_weights, 8 * voiced), load(model.rbf_weights, 8 * voiced)
     declared_class = (packet.scale + LEAST_SCALE - LEAST_CLASS_OCTAVE) * CLASSES_PER_OCTAVE
     declared = CLASS_MEANS[declared_class]
-    means, previous, state = splat(declared), f32(0), 0
+    floors, means, origin = convene(model, declared)
+    previous, state = f32(0), 0
     for n in range(model.samples):
-        votes, activations = vote(model, means, declared)
+        votes = octaves(means) - origin
+        activations = activate(model, votes)
         predicted = verdict(votes, weights, activations, rbf_weights) * f32(CLASSES_PER_OCTAVE)
         size_class = min(max(int(predicted + f32(declared_class + 0.5)), 0), _LAST_CLASS)
         low_bits, odd = _LOW_BITS[size_class], state >> 1 & 1
-        table = PULSE_TABLE + 2 * (size_class - max(low_bits - 1, 0) * CLASSES_PER_OCTAVE) + odd
+        table = _TABLES[size_class] + odd
 
         steps = int(packet.pulses[n])
         index = code_signed(coder, model, table, low_bits, steps + (steps > 0) >> 1)
-        pulse = f32(2 * index - odd * np.sign(index))
+        pulse = f32(2 * index - odd * (int(index > 0) - int(index < 0)))
         packet.pulses[n], packet.tables[n], packet.symbols[n] = (
             pulse,
             table,
@@ -101,7 +105,7 @@ def _code_pulses(coder: Record, model: Record, packet: Record) -> None:
         weights += error * (votes * load(model.member_adaptation, 0))
         rbf_weights += error * (activations * load(model.rbf_adaptation, 0))
         echo = echo_of(packet, n + 1, declared)
-        means = hear(model, means, abs(pulse), abs(pulse - previous), echo, declared)
+        means = hear(model, means, floors, abs(pulse), abs(pulse - previous), echo, declared)
         previous = pulse
 
 

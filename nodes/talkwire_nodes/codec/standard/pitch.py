@@ -67,10 +67,16 @@ def find_lag(model: Record, work: Record, signal: Array, start: int, neighbours:
 
 @inner
 def choose_pitch(
-    model: Record, tuning: Record, work: Record, residual: Array, packet: Record, noise: float
+    model: Record,
+    tuning: Record,
+    work: Record,
+    residual: Array,
+    packet: Record,
+    noise: float,
+    neighbours: float,
 ) -> None:
     """Make the packet voiced if a pitch filter saves more bits than it costs, over a noise of that energy."""
-    packet.lag = find_lag(model, work, residual, i64(HISTORY), tuning.lag_neighbours)
+    packet.lag = find_lag(model, work, residual, i64(HISTORY), neighbours)
     here, term = i64(HISTORY), 0
     first = here - packet.lag - PITCH_TAPS // 2
     for i in range(PITCH_TAPS):

@@ -23,7 +23,7 @@ RATE_CONTROL = record(
     quiet="i8",
     since_recovery="i8",
 )
-"""`bits` is the target for a packet, and `credit` counts such packets. The mean level is loudness / weight."""
+"""`bits` is the target for a packet, and `credit` counts such packets. The mean is loudness / weight."""
 
 RECOVERY_PACKETS = 98
 """The longest distance between recovery points. The packet that holds one may still be faded in."""

@@ -23,6 +23,7 @@ ANALYSIS = record(
     forward=("f4", _SPAN),
     backward=("f4", MAX_ORDER + _SPAN),
     lpc=("f4", MAX_ORDER),
+    input_lpc=("f4", MAX_ORDER),
     cepstrum=("f4", MAX_ORDER),
     weighting=("f4", MAX_ORDER),
     noise=("f4", _NOISE),
@@ -83,19 +84,19 @@ def whiten(signal: Array, lpc: Array, start: int, stop: int, residual: Array) ->
 
 
 @inner
-def shape_noise(work: Record, tuning: Record) -> None:
-    """Give the noise the log spectrum of `work.lpc`, smoothed, flattened and tilted.
+def shape_noise(work: Record, tuning: Record, strength: float) -> None:
+    """Give the noise the log spectrum of `work.input_lpc`, smoothed, flattened and tilted.
 
     `weighting` becomes the predictor that whitens such noise, and `noise` its impulse response.
     """
     cepstrum, weighting = work.cepstrum, work.weighting  # cepstrum[k] is (k + 1) c(k + 1)
     for k in range(MAX_ORDER):
-        value = f32(k + 1) * work.lpc[k]
+        value = f32(k + 1) * work.input_lpc[k]
         for j in range(k):
-            value += cepstrum[j] * work.lpc[k - 1 - j]
+            value += cepstrum[j] * work.input_lpc[k - 1 - j]
         cepstrum[k] = value
     for k in range(MAX_ORDER):
-        value = cepstrum[k] = cepstrum[k] * tuning.lifter[k] + tuning.tilt[k]
+        value = cepstrum[k] = cepstrum[k] * strength * tuning.lifter[k] + tuning.tilt[k]
         for j in range(k):
             value -= cepstrum[k - 1 - j] * weighting[j]
         weighting[k] = value * f32(1 / (k + 1))

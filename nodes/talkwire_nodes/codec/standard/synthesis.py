@@ -57,7 +57,7 @@ def expect_lsf(model: Record, memory: Record, filters: Record) -> None:
     for i in range(model.order):
         below = filters.expected[i] - (filters.expected[i - 1] if i else f32(0))
         above = (filters.expected[i + 1] if i + 1 < model.order else _PI) - filters.expected[i]
-        closeness = 1 / max(below, LEAST_GAP) + 1 / max(above, LEAST_GAP)
+        closeness = f32(1) / max(below, LEAST_GAP) + f32(1) / max(above, LEAST_GAP)
         filters.lsf_steps[i] = model.lsf_step / np.sqrt(closeness)
 
 

@@ -1,6 +1,8 @@
 """The encoder's free choices. They are no part of the format; tools/train/codec_tuning.py searches them."""
 
 import functools
+import json
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -23,11 +25,17 @@ class Choices(NamedTuple):
     shaping: float = 0.6
     shaping_detail: float = 0.93
     shaping_slope: float = 0.8
+    loud_shaping: float = 0.0  # its growth with each octave of level
     # plus the first cosines of the frequency, in nepers.
     tilt1: float = 0.0
     tilt2: float = 0.0
     tilt3: float = 0.0
     tilt4: float = 0.0
+    tilt5: float = 0.0
+    tilt6: float = 0.0
+    # That spectrum is fitted to the packet and the one before, whose weight runs between these.
+    early_weight: float = 0.2
+    late_weight: float = 0.7
     # A packet's level is that of its residual, moved this far towards that of the signal.
     signal_share: float = 0.1
     # The step's slope against the level, above and below the mean, and the level's fastest fall per packet.
@@ -52,17 +60,17 @@ class Choices(NamedTuple):
     # The trellis: the price of a pulse against the local mean, and of a zero from the odd quantiser.
     pulse_price: float = 0.4
     price_rate: float = 0.1
+    price_floor: float = 0.3
     zero_price: float = 0.1
     comfort_noise: float = 1.0
     """Whether long pauses are sent as noise of the same level and colour."""
 
 
-_FLAT = Choices(shaping=0, signal_share=0, comfort_noise=0)
+FILE = Path(__file__).with_name("choices.json")
 CHOICES = {
-    (8000, "perceived"): Choices(),
-    (16000, "perceived"): Choices(),
-    (8000, "snr"): _FLAT,
-    (16000, "snr"): _FLAT,
+    (int(rate), tune): Choices(**values)
+    for rate, tunes in json.loads(FILE.read_text()).items()
+    for tune, values in tunes.items()
 }
 
 TUNING = record(
@@ -81,7 +89,7 @@ def tabulate(choices: Choices, model: Record) -> Array:
     samples, quefrency = int(model["samples"]), np.arange(1, MAX_ORDER + 1)
     lifter = choices.shaping * choices.shaping_detail ** (quefrency - 1)
     lifter[0] *= choices.shaping_slope
-    tilt = np.pad((choices.tilt1, choices.tilt2, choices.tilt3, choices.tilt4), (0, MAX_ORDER - 4))
+    tilt = np.pad([getattr(choices, f"tilt{k}") for k in range(1, 7)], (0, MAX_ORDER - 6))
     frequencies = np.diff(model["tables"][FILTER_TABLE : FILTER_TABLE + 2]).ravel()
     bits = choices.pitch_bits + PROBABILITY_BITS - np.log2(frequencies)
     tables = (
@@ -89,7 +97,7 @@ def tabulate(choices: Choices, model: Record) -> Array:
         tilt * quefrency,
         filter_terms(model["pitch_filters"]),
         2 ** (2 * bits / samples),
-        window(samples, samples, 0.1, 1),
+        window(samples, samples, choices.early_weight, choices.late_weight),
         window(samples, samples // 2, 0, choices.past_weight),
     )
     return np.array((*choices, *tables), TUNING)
