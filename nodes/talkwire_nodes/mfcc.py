@@ -1,5 +1,6 @@
 """Mel-frequency cepstral coefficients."""
 
+import functools
 from typing import Any, Literal
 
 import numpy as np
@@ -12,6 +13,27 @@ from talkwire_nodes.spectrum import Filterbank, band_rows, cosine_taper, mel_fil
 
 Taper = Literal["hann", "hamming"]
 _PEDESTALS = {"hann": 0.5, "hamming": 0.54}
+
+
+@functools.lru_cache(maxsize=16)
+def _filterbank(
+    coefficients: int | None,
+    first: int,
+    window: int,
+    taper: Taper,
+    bands: int,
+    low_hz: float,
+    high_hz: float,
+    rate: int,
+) -> Filterbank:
+    filters = mel_filters(bands, window, low_hz, high_hz, rate)
+    dct = None
+    if coefficients is not None:
+        if not 0 <= first < first + coefficients <= bands:
+            raise ValueError(f"{bands} mel bands cannot give {coefficients} coefficients from number {first}")
+        order = np.arange(first, first + coefficients)[:, None]
+        dct = np.cos(np.pi * order * (np.arange(bands) + 0.5) / bands) * np.sqrt((1 + (order > 0)) / bands)
+    return Filterbank(cosine_taper(window, _PEDESTALS[taper]), filters, dct)
 
 
 class Mfcc(Framer):
@@ -40,18 +62,8 @@ class Mfcc(Framer):
         if taper not in _PEDESTALS:
             raise ValueError(f"taper must be {' or '.join(_PEDESTALS)}, found {taper!r}")
         super().__init__(window, hop)
-        filters = mel_filters(bands, window, low_hz, rate / 2 if high_hz is None else high_hz, rate)
-        dct = None
-        if coefficients is not None:
-            if not 0 <= first < first + coefficients <= bands:
-                raise ValueError(
-                    f"{bands} mel bands cannot give {coefficients} coefficients from number {first}"
-                )
-            order = np.arange(first, first + coefficients)[:, None]
-            dct = np.cos(np.pi * order * (np.arange(bands) + 0.5) / bands) * np.sqrt(
-                (1 + (order > 0)) / bands
-            )
-        self.filterbank = Filterbank(cosine_taper(window, _PEDESTALS[taper]), filters, dct)
+        top_hz = rate / 2 if high_hz is None else high_hz
+        self.filterbank = _filterbank(coefficients, first, window, taper, bands, low_hz, top_hz, rate)
 
     def step(self, batch: Batch, last: bool = False) -> Batch:
         frames = self.cut(batch)
