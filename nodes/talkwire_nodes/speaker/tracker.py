@@ -150,6 +150,8 @@ class Tracker:
         odds = math.log(threshold / max(1 - threshold, 1e-9)) if threshold else _CLOSED_SET_ODDS
         margins = np.stack((_NAME_MARGINS, _SWITCH_MARGINS, _LOSS_MARGINS))
         self._limits = 1 / (1 + np.exp(-odds - margins))
+        if not threshold:  # somebody is always named, so only another's lead ends a turn
+            self._limits[2] = np.minimum(self._limits[2], 1e-300)
 
     def _begin(self, stream: int, position: int) -> None:
         self._turns[stream] = _Turn(position)

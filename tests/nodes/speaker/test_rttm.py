@@ -1,0 +1,43 @@
+from urllib.parse import unquote
+
+from talkwire_nodes.speaker.rttm import write_rttm
+
+
+def turn(speaker, start, end, final=True):
+    return {
+        "type": "speaker",
+        "speaker": speaker,
+        "confidence": 0.9,
+        "start": start,
+        "end": end,
+        "final": final,
+    }
+
+
+def test_each_final_verdict_is_one_line(tmp_path):
+    events = [
+        {"type": "speech_start"},
+        turn("Ben", 1, 2, final=False),
+        turn("Ada", 1, 2.5),
+        turn(None, 300_000, 300_001),
+    ]
+    write_rttm(iter(events), "talk", tmp_path / "out")
+    assert (tmp_path / "out").read_text().splitlines() == [
+        "SPEAKER talk 1 1.000 1.500 <NA> <NA> Ada 0.900 <NA>",
+        "SPEAKER talk 1 300000.000 1.000 <NA> <NA> <NA> <NA> <NA>",
+    ]
+
+
+def test_any_name_is_one_field_that_can_be_read_back(tmp_path):
+    names = ["Ada L", "Ada_L", "Ada%20L", "<NA>", "Zoë\N{NO-BREAK SPACE}李", "a\nb", ";;", "\x1b[2J"]
+    write_rttm([turn(name, 0, 1) for name in names], "my talk", tmp_path / "out")
+    lines = [line.split() for line in (tmp_path / "out").read_text("utf-8").splitlines()]
+    assert all(len(fields) == 10 and fields[7] != "<NA>" and fields[7].isprintable() for fields in lines)
+    assert [(unquote(fields[1]), unquote(fields[7])) for fields in lines] == [
+        ("my talk", name) for name in names
+    ]
+
+
+def test_no_speech_is_an_empty_file(tmp_path):
+    write_rttm([{"type": "end", "time": 3}], "talk", tmp_path / "out")
+    assert (tmp_path / "out").read_text() == ""
