@@ -15,6 +15,7 @@ import numpy as np
 import soundfile
 from numpy.typing import NDArray
 
+from talkwire import protocol
 from talkwire.errors import TalkwireError
 from talkwire.frames import Floats
 from talkwire_nodes.resample import Resampler, check_rate
@@ -43,11 +44,11 @@ _log = logging.getLogger(__name__)
 
 
 def to_pcm16(samples: Floats) -> NDArray[np.int16]:
-    return np.clip(np.rint(samples * 32768), -32768, 32767).astype("<i2")
+    return np.frombuffer(protocol.to_pcm16(samples), "<i2")
 
 
 def from_pcm16(pcm: bytes) -> Floats:
-    return np.frombuffer(pcm, "<i2") * np.float32(1 / 32768)
+    return protocol.to_samples(pcm, "pcm16")
 
 
 class _Sequential(soundfile.SoundFile):

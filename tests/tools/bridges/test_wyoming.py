@@ -10,6 +10,7 @@ import threading
 from contextlib import ExitStack
 from importlib.util import find_spec
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -41,6 +42,8 @@ class Scripted(socketserver.StreamRequestHandler):
             if event.type == "describe":
                 asr = AsrProgram("counter", **ABOUT, models=[], supports_transcript_streaming=True)
                 write_event(Info([asr], [TtsProgram("voice", **ABOUT, voices=[])]).event(), self.wfile)
+            elif event.type == "select-program" and event.data["name"] != "counter":
+                return
             elif event.type == "transcribe":
                 size, how = 0, event.data["language"]
             elif event.type == "audio-chunk" and how == "closes":
@@ -148,7 +151,8 @@ def test_other_rates_widths_and_channels_are_named(proxy):
 
 
 def test_it_describes_itself_as_the_recogniser_alone(proxy):
-    info = Info.from_event(*ask(proxy.url, [[Describe()]]))
+    choice = SimpleNamespace(event=lambda: Event("select-program", {"name": "counter with Talkwire"}))
+    info = Info.from_event(*ask(proxy.url, [[choice, Describe()]]))
     assert [(asr.name, asr.supports_transcript_streaming) for asr in info.asr] == [
         ("counter with Talkwire", False)
     ]

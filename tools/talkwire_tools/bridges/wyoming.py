@@ -85,16 +85,24 @@ class _Peer:
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, code: str, name: str):
         self._reader, self._writer, self._code, self._name = reader, writer, code, name
-        self.readline, self.close = reader.readline, writer.close
+        self.close = writer.close
+        self.last = b""
+        """The last message as it came. Passing that on costs a fraction of encoding it again."""
 
     def fault(self, what: str) -> Refused:
         return Refused(self._code, f"{self._name} {what}")
+
+    async def readline(self) -> bytes:
+        self.last = await self._reader.readline()
+        return self.last
 
     async def readexactly(self, size: int) -> bytes:
         """The library would hold as many bytes as a header claims."""
         if size > MAX_MESSAGE_BYTES:
             raise self.fault(f"sent a message of {size} bytes; the limit is {MAX_MESSAGE_BYTES}")
-        return await self._reader.readexactly(size)
+        part = await self._reader.readexactly(size)
+        self.last += part
+        return part
 
     async def read(self) -> Message | None:
         """The next message, or None at the end."""
@@ -105,10 +113,14 @@ class _Peer:
             return message
         return None
 
-    async def write(self, message: Message) -> None:
+    async def write(self, message: Message | bytes) -> None:
         """A lost connection shows in `read`, after any last message that says why."""
         with self.checked(), suppress(OSError):
-            await async_write_event(message, self._writer)
+            if isinstance(message, Message):
+                await async_write_event(message, self._writer)
+            else:
+                self._writer.write(message)
+                await self._writer.drain()
 
     @contextmanager
     def checked(self) -> Iterator[None]:
@@ -174,8 +186,11 @@ class _Session:
     async def _requests(self) -> None:
         begun = False  # some clients send no audio-start, and some recognisers answer before the audio-stop
         while message := await self._client.read():
+            onward: Message | bytes = self._client.last
             if message.type == "select-program":
-                message.data["name"] = str(message.data.get("name")).removesuffix(_NAME_SUFFIX)
+                onward = Message(
+                    message.type, {"name": str(message.data.get("name")).removesuffix(_NAME_SUFFIX)}
+                )
             if AudioStart.is_type(message.type) or (AudioChunk.is_type(message.type) and not begun):
                 if self._command:  # its transcript could otherwise get the next speaker's name
                     raise self._client.fault("began a command before the last one was answered")
@@ -188,7 +203,7 @@ class _Session:
             asks = message.type == "describe" or (AudioStop.is_type(message.type) and bool(self._command))
             owed = self._owed or asks
             self._expect(True)  # a recogniser that stops reading has failed too
-            await self._upstream.write(message)
+            await self._upstream.write(onward)
             self._expect(owed and self._owed)
 
     async def _answers(self) -> None:
@@ -235,6 +250,8 @@ def _mono(chunk: AudioChunk) -> tuple[bytes, int]:
     """16-bit mono samples, and their rate. The library's converter takes only stereo, and lets it clip."""
     if not (chunk.width in (1, 2, 3, 4) and 1 <= chunk.channels <= 64 and type(chunk.rate) is int):
         raise ValueError("expected a whole rate, a width of 1 to 4 bytes and 1 to 64 channels")
+    if (chunk.width, chunk.channels, len(chunk.audio) % 2) == (2, 1, 0):
+        return chunk.audio, chunk.rate
     octets = np.frombuffer(chunk.audio, np.uint8).reshape(-1, chunk.width)
     if chunk.width == 1:
         samples = (octets.astype("<i2") - 128) << 8
