@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+pytest_plugins = ["daemons", "odd_nodes", "pulse", "voices"]
 CORPUS = Path(__file__).resolve().parents[2] / "shared" / "corpus"
 
 

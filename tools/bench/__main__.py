@@ -7,7 +7,7 @@ import sys
 NAMES = (
     *("gvq_paper", "codec_paper", "vad", "speakers", "conversations", "codec"),
     *("front_end_speed", "scoring_speed", "speaker_speed", "codec_speed", "graph_speed", "startup", "live"),
-    *("delay", "wyoming_delay"),
+    *("delay", "thin_link", "wyoming_delay"),
 )
 
 

@@ -50,12 +50,13 @@ class Daemon:
 
     def serve(self) -> None:
         settings = clients_settings(self._run.graph)
+        Door(settings).close()  # a bad address shows at once, but the port opens only when all is ready
         with ExitStack() as cleanup:
-            self._door = Door(settings)
             cleanup.callback(self._close)
             self._exporter = self._export(settings.metrics_port)
             self._run.start()
             if not self._stopping:
+                self._door = Door(settings)
                 self._begin()
                 self.url.set_result(self._door.url)
                 self._loop()
@@ -135,8 +136,8 @@ class Daemon:
         self._drain()
         self._metrics.reloads += 1
         self._metrics.restarts += self._run.restarts
-        pairs = ((self._run, run), (self._door, door), (self._exporter, exporter))
-        retired: list[Any] = [before for before, after in pairs if before and before is not after]
+        pairs: Any = ((self._run, run), (self._door, door), (self._exporter, exporter))
+        retired = [before for before, after in pairs if before and before is not after]
         self._run, self._door, self._exporter = run, door, exporter
         threading.Thread(target=lambda: [part.close() for part in retired]).start()
         run.start()
@@ -152,7 +153,8 @@ class Daemon:
 
     def _close(self) -> None:
         self._requests.close()
-        for part in filter(None, (self._exporter, self._door, self._run)):
+        parts: list[Any] = [self._exporter, getattr(self, "_door", None), self._run]
+        for part in filter(None, parts):
             part.close()
         if self._next:
             with suppress(TalkwireError, TimeoutError):

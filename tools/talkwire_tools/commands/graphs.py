@@ -2,6 +2,7 @@
 
 import signal
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
@@ -59,9 +60,14 @@ def run(
 
 
 def _serve(graph: "Graph", reload: Callable[[], "Graph"]) -> None:
+    import resource
+
     from talkwire_tools.daemon import new_daemon
     from talkwire_tools.runs import on_signals
 
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):  # each connection takes a descriptor
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 1 << 15)), hard))
     daemon = new_daemon(graph)
     with on_signals(daemon.stop), on_signals(lambda: daemon.reload(reload), signal.SIGHUP):
         daemon.serve()

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from talkwire.frames import Event
     from talkwire.graph import Graph
 
+_PLAYED_BLOCK_SAMPLES = 1024
+
 
 class _Job(NamedTuple):
     """One file's replay, which any process can carry out."""
@@ -84,6 +86,8 @@ def _plan(graph: "Graph", file: str, rttm: str | None, png: str | None, elsewher
     nodes = {name: dict(table) for name, table in graph.tables["nodes"].items()}
     nodes[graph.sources[0]]["path"] = str(Path(file).absolute()) if elsewhere else file
     for name, spec in graph.nodes.items():
+        if spec.placement.type == "playback":  # or Ctrl-C would wait for long blocks to be played
+            nodes[graph.sources[0]].setdefault("block_samples", _PLAYED_BLOCK_SAMPLES)
         if spec.placement.type == "scorer":
             nodes[name]["speakers"] = str(Store(spec.settings.speakers).path.absolute())
     stem = "stdin" if file == "-" else Path(file).stem
