@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
-.PHONY: demo test lint soak bench docs
+.PHONY: demo test lint soak bench docs peers
 
 demo: $(VENV)/core.done
 	$(BIN)/talkwire demo
@@ -21,8 +21,13 @@ soak: $(VENV)/test.done
 	$(BIN)/pytest -m soak --timeout 3600 $(ARGS)
 
 # Rewrites the figures in docs/. `make bench ARGS=codec` runs one benchmark.
-bench: $(VENV)/peers.done
+bench: peers $(VENV)/bench.done
 	cd tools && $(BIN)/python -m bench $(ARGS)
+
+# Whisper, Resemblyzer and Silero, without which a few tests skip. The last two would bring in torchaudio
+# and an old WebRTC VAD; the `peers` extra has what they use.
+peers: $(VENV)/peers.done
+	$(BIN)/pip install --quiet --no-deps resemblyzer silero-vad
 
 docs: $(VENV)/core.done
 	$(BIN)/python tools/reference.py
@@ -32,11 +37,6 @@ $(BIN)/python:
 
 $(VENV)/core.done: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable .
-	touch $@
-
-# These two would bring in torchaudio and a WebRTC VAD that no longer builds; `bench` has what they use.
-$(VENV)/peers.done: $(VENV)/bench.done
-	$(BIN)/pip install --quiet --no-deps resemblyzer silero-vad
 	touch $@
 
 $(VENV)/%.done: pyproject.toml | $(BIN)/python

@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -36,3 +37,12 @@ def talkwire():
         return done
 
     return run
+
+
+@pytest.fixture
+def clone(tmp_path):
+    """A copy of the project as it stands, with nothing built."""
+    root, copy = Path(__file__).parents[1], tmp_path / "clone"
+    unwanted = shutil.ignore_patterns(".*", "__pycache__", "node_modules", "dist")
+    shutil.copytree(root, copy, symlinks=True, ignore=unwanted)
+    return copy

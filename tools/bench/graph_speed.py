@@ -8,11 +8,11 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import librosa
-import librosa.filters
 import numpy as np
 import scipy.signal
 import soundfile
 import webrtcvad
+from librosa.filters import mel as mel_filters
 
 from bench import scoring_speed
 from bench.codec_peers import opus_round_trip
@@ -83,7 +83,7 @@ def directly(path: Path, store: Path) -> Timed:
 
 def chained(path: Path, scorer: Callable[[Floats], scoring_speed.Scorer]) -> Timed:
     """The paper's system from libraries. Only frames that the VAD calls speech are scored."""
-    taps, mel = BandLimit().taps, librosa.filters.mel(sr=RATE, n_fft=512, n_mels=40)
+    taps, mel = BandLimit().taps, mel_filters(sr=RATE, n_fft=512, n_mels=40)
     score = scorer(np.random.default_rng(0).standard_normal((SPEAKERS, CODES, COEFFICIENTS), np.float32))
 
     def work() -> None:

@@ -15,14 +15,12 @@ _SUMMARY_LINES = 4
 
 
 def dashboard(status: dict[str, Any], height: int = 1_000_000) -> Group:
-    """Within `height` lines. Streams in which somebody talks come first."""
+    """Within `height` lines. If not all fit, it keeps the busiest nodes and the streams with speech."""
     streams = sorted(status.get("open_streams", []), key=lambda stream: not stream["talking"])
-    nodes = sorted(status["nodes"].items(), key=lambda node: -node[1]["load"])
     room = max(2, height - _SUMMARY_LINES - 5)
-    if len(nodes) > (most := max(room // 2, room - len(streams))):
-        nodes = nodes[:most]
-    else:
-        nodes = list(status["nodes"].items())
+    busiest = sorted(status["nodes"], key=lambda name: -status["nodes"][name]["busy_s"])
+    shown = busiest[: max(room // 2, room - len(streams))]
+    nodes = [(name, node) for name, node in status["nodes"].items() if name in shown]
     streams = streams[: room - len(nodes)]
     parts: list[Any] = [*map(_text, _summary(status)), "", _nodes(nodes)]
     if streams:

@@ -67,7 +67,7 @@ class Channel:
         if taker.receive == "packets" and not (self._coded or self._coded_leg or self.ended):
             bitrate = self._bitrate or taker.request.bitrate
             self._coded_leg = self._open_leg("to_encode", {"bitrate": bitrate} if bitrate else {})
-        elif taker.receive and taker.is_listener:
+        elif taker.receive and self.received > self.main_leg.flow.stream.start:
             self._recovered_at = 0.0
             self.recover()
 
