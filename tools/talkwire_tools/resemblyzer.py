@@ -21,8 +21,10 @@ _LINEAR_BIAS_AT, _LINEAR_WEIGHT_AT, _LSTM_AT = 6699, 7731, 269_883
 _WINDOW, _HOP, _BANDS, _UNITS, _LAYERS = 400, 160, 40, 256, 3
 _OUTPUTS = (1 + _LAYERS) * _UNITS
 LEVEL_DBFS = -23
-_EVENING = 0.4
-"""The second view divides each frame by its relative power raised to this, which lifts the quiet sounds."""
+_USUAL_SPECTRUM = np.array((-5.65, 3.06, -0.13, 0.50, -0.30))
+"""The mean log mel spectrum of the corpus's background speakers at that level, as a cosine series."""
+_EQUALISING, _EVENING = 0.75, 0.4
+"""The shares that the second view takes out: of a window's colouring, and of each frame's level in dB."""
 
 
 def convert(weights: Path | None, output: Path) -> None:
@@ -99,11 +101,17 @@ def _mel_power(graph: "_Graph") -> str:
 
 
 def _two_views(graph: "_Graph", mels: str) -> str:
-    """Twice the batch: the frames as they are, then with their levels evened out."""
-    power = graph.add("ReduceMean", mels, axes=[2])
+    """Twice the batch: the frames as they are; then with less of the microphone, and quiet sounds lifted."""
+    cosines = np.cos(np.pi * np.outer(np.arange(_BANDS) + 0.5, np.arange(len(_USUAL_SPECTRUM))) / _BANDS)
+    usual = cosines @ _USUAL_SPECTRUM
+    spectrum = graph.add("Add", graph.add("ReduceMean", mels, axes=[0]), np.exp(usual) / 100)
+    colour = graph.add("Sub", graph.add("Log", spectrum), usual)
+    gains = graph.add("MatMul", colour, -_EQUALISING * cosines @ np.linalg.pinv(cosines))
+    equalised = graph.add("Mul", mels, graph.add("Exp", gains))
+    power = graph.add("ReduceMean", equalised, axes=[2])
     mean = graph.add("Add", graph.add("ReduceMean", power, axes=[0]), np.array(1e-20))
     relative = graph.add("Add", graph.add("Div", power, mean), np.array(0.03))
-    evened = graph.add("Mul", mels, graph.add("Pow", relative, np.array(-_EVENING)))
+    evened = graph.add("Mul", equalised, graph.add("Pow", relative, np.array(-_EVENING)))
     return graph.add("Concat", mels, evened, axis=1)
 
 
