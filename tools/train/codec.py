@@ -1,4 +1,4 @@
-"""Trains the standard codec's tables on `background/`: `python -m train.codec OUT.npy`, about five minutes.
+"""Trains the standard codec's tables on `background/`: `python -m train.codec OUT.npy`, about two minutes.
 
 Each round encodes the speech with the tables so far, and refits them to what the encoder chose. The tables
 are part of the bitstream, so a new training is a new version of it: never replace a released `model_vN.npy`.
@@ -21,11 +21,14 @@ from train.codec_committee import fit_rates, fit_weights, pulse_counts
 from train.codec_speech import clips
 from train.codec_trace import trace
 
-_ROUNDS = 6
-_LSF_STEP = {8000: 0.45, 16000: 0.32}
-_ORDER = {8000: 12, 16000: 16}
-_LONGEST_MEMORY = 0.8
-"""The share of an error in the LSFs, after a loss, that may outlive a packet."""
+_ROUNDS = 5
+_LSF_STEP = {8000: 0.36, 16000: 0.26}
+_ORDER = {8000: 10, 16000: 16}
+_LONGEST_MEMORY = 0.25
+"""The share of an error in the LSFs, after a loss, that may outlive a packet.
+
+Left free it is 0.8, which gains nothing in PESQ and costs 0.25 at 3 % loss.
+"""
 _BITRATES = {8000: (16, 16, 12, 24, 16, 16, 32, 24, 16, 56), 16000: (32, 24, 16, 32, 32, 48, 12, 32, 24, 64)}
 
 
@@ -53,7 +56,7 @@ def first_model(rate: int) -> Array:
     model["samples"], model["order"], model["lsf_step"] = rate // 100, order, _LSF_STEP[rate]
     model["least_lag"], model["lag_low_bits"] = 18 * rate // 8000, 2 + rate // 8000
     model["lsf_mean"][:order] = np.pi * np.arange(0.7, order) / (order + 1)
-    model["lsf_memory"][:order, :order] = 0.7 * np.eye(order)
+    model["lsf_memory"][:order, :order] = _LONGEST_MEMORY * np.eye(order)
     rng, offsets = np.random.default_rng(0), np.arange(m.PITCH_TAPS) - m.PITCH_TAPS // 2
     shapes = np.exp(-(((offsets - rng.uniform(-0.6, 0.6, (m.PITCH_FILTERS, 1))) / 0.8) ** 2))
     model["pitch_filters"] = (

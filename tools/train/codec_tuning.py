@@ -34,9 +34,10 @@ _ANY_TUNE = {
     "trim_rate": (0.0015, 0.002, 0.03),
     "recovery_patience": (0.025, 0.01, 0.3),
     "past_weight": (0.15, 0, 1.5),
-    "assumed_noise": (0.1, 0.05, 2),
-    "lsf_worth": (1.2, 1, 15),
+    "assumed_noise": (0.08, 0.05, 2),
+    "lsf_worth": (2.5, 1, 25),
     "lag_neighbours": (0.2, 0, 1.5),
+    "pitch_whitening": (0.02, 0.8, 1),
     "pitch_bits": (2, 2, 20),
     "pulse_price": (0.1, 0, 2),
     "price_rate": (0.04, 0, 0.6),
@@ -48,9 +49,10 @@ _SHAPING = {
     "shaping_detail": (0.025, 0.6, 1.02),
     "shaping_slope": (0.12, 0, 1.5),
     "loud_shaping": (0.04, -0.15, 0.2),
-    **{f"tilt{k}": (0.08, -1, 1) for k in range(1, 7)},
+    **{f"tilt{k}": (0.08, -1.5, 1.5) for k in range(1, 7)},
 }
 _BITRATES = {8000: (16, 16, 16, 13, 16, 22), 16000: (32, 32, 24)}
+_WHOLE_SNR_SHARE = 0.25
 _PESQ_PER_DB = 0.004
 """A little credit for SNR keeps the search from piling noise where PESQ does not listen."""
 
@@ -60,7 +62,7 @@ def score(model: Array, choices: Choices, tune: str, clip: Floats, bitrate: floa
     encoder.process(clip)
     snr = segsnr(clip, encoder.reconstruction)
     if tune == "snr":
-        return snr
+        return snr + _WHOLE_SNR_SHARE * 10 * np.log10(clip.var() / (clip - encoder.reconstruction).var())
     return perceived(clip, encoder.reconstruction, encoder.coding.rate) + _PESQ_PER_DB * snr
 
 

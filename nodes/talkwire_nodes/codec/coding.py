@@ -87,7 +87,7 @@ class Coding(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             )
         fields = {key: value for key, value in source.detail.items() if key != "packet_samples"}
         coding = checked(cls, "the packets' format", fields | {"rate": source.rate})
-        if coding.format.detail != source.detail:
+        if coding.format.detail != source.detail or type(source.frame_samples) is not int:
             raise TalkwireError(f"the packets' format should be like {coding.format.detail}")
         return coding
 

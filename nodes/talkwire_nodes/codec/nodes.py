@@ -6,8 +6,9 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from talkwire import node
+from talkwire.errors import TalkwireError
 from talkwire.frames import AUDIO, PACKETS, Batch, Format, Stream
-from talkwire_nodes.codec.coding import MAX_BITRATE, MIN_BITRATE, RATES, Coding, EncoderSettings
+from talkwire_nodes.codec.coding import MAX_BITRATE, MIN_BITRATE, RATES, Coding, EncoderSettings, Mode
 from talkwire_nodes.codec.decoder import Decoder, Decoders
 from talkwire_nodes.codec.encoder import Encoders
 
@@ -65,18 +66,25 @@ class EncoderNode(node.BatchNode):
 class DecoderNode(node.BatchNode):
     """Decodes packets of either mode. It conceals the start of a gap, and asks for a recovery point."""
 
+    class Settings(node.Settings, frozen=True):
+        modes: tuple[Mode, ...] = ("standard", "paper")
+        """The modes that it accepts. The kernels of each are made ready before any stream starts."""
+
     inputs = {"packets": PACKETS}
     outputs = {"audio": AUDIO}
 
     @classmethod
-    def formats(cls, settings: node.Settings, source: Format) -> Mapping[str, Format]:
-        return {"audio": AUDIO.at(Coding.of(source).rate) if source.rate else AUDIO}
+    def formats(cls, settings: Settings, source: Format) -> Mapping[str, Format]:
+        if source.rate and (mode := Coding.of(source).mode) not in settings.modes:
+            raise TalkwireError(f"this decoder does not take mode `{mode}`; add that to its `modes`")
+        return {"audio": AUDIO.at(source.rate)}
 
     @classmethod
-    def prepare(cls, settings: node.Settings) -> None:
-        Decoder(RATES[0]).process([])
+    def prepare(cls, settings: Settings) -> None:
+        for mode in settings.modes:
+            Decoder(Coding(RATES[0], mode)).process([])
 
-    def __init__(self, settings: node.Settings, emit: Callable[[str, Batch], None]) -> None:
+    def __init__(self, settings: Settings, emit: Callable[[str, Batch], None]) -> None:
         super().__init__(settings, emit)
         self._decoders: dict[str, Decoders] = {}
         self._codings: dict[int, Coding] = {}

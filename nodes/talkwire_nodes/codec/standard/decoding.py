@@ -78,7 +78,7 @@ def _conceal(model: Record, state: Record, work: Record) -> None:
 @inner
 def _decode_packet(model: Record, state: Record, work: Record) -> None:
     memory, filters, packet = state.memory, work.filters, work.packet
-    expect_lsf(model, memory, filters)
+    expect_lsf(model, memory, filters, packet.kind)
     for i in range(model.order):
         place_lsf(model, filters, i, packet.lsf[i])
     set_lpc(model, filters)

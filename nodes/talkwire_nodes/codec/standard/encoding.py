@@ -23,6 +23,7 @@ from talkwire_nodes.codec.standard.rate_control import (
     RATE_CONTROL,
     allowance,
     choose_step,
+    coarser,
     is_pause,
     mean_level,
     recovery_due,
@@ -32,6 +33,7 @@ from talkwire_nodes.codec.standard.spectrum import (
     ANALYSIS,
     find_lsf,
     fit_lpc,
+    power_gain,
     quantise_lsf,
     shape_noise,
     whiten,
@@ -72,28 +74,31 @@ WORK = record(
     best_filters=FILTERS,
     best_packet=PACKET,
     best_coder=CODER,
+    power="f8",
 )
 """Holds nothing from one packet to the next, so all streams share one."""
 
 _SILENT = 2.0**-36
 """A mean square too small for 16-bit audio to show."""
 _ATTEMPTS = 6
-_STEP, _NOISE, _WORTH, _NEIGHBOURS = range(4)
+_STEP, _NOISE, _WORTH, _NEIGHBOURS, _WHITENING = range(5)
 _WAYS = np.array(
     (
-        (0, 1, 1, 1),
-        (0, 1.5, 0.5, -1),
-        (0, 0.6, 2, 0),
-        (1, 1, 0.6, 2.5),
-        (-1, 1, 1, 1),
-        (0, 0.6, 1.5, -1),
-        (0, 1.5, 0.4, 1),
-        (0, 0.3, 1, 2.5),
+        (0, 1, 1, 1, 1),
+        (0, 3, 0.4, -1, 1),
+        (0, 0.6, 2, 0, 0),
+        (1, 1, 0.6, 2.5, 0.9),
+        (-1, 1, 1, 1, 1),
+        (0, 0.6, 1.5, -1, 1),
+        (0, 3, 0.3, 1, 0.8),
+        (0, 0.3, 1, 2.5, 0.95),
     ),
     np.float32,
 )
-"""Ways to code a packet: a change of step, and factors on three choices. A negative one means no pitch."""
+"""Ways to code a packet: a change of step, and factors on four choices. A negative one means no pitch."""
 _WAYS_BY_EFFORT = (0, 1, 3, len(_WAYS))
+_TONAL_STRAIN = 0.6
+"""Packets that keep coming out too large are mostly of tones, which need the third way."""
 _BYTE_PRICE = 3.4
 """The weighted error's energy, in squared steps, that one more byte removes."""
 
@@ -135,7 +140,10 @@ def _choose_predictors(
     packet.kind = NOISE if pause else UNVOICED
     if not pause and _WAYS[way, _NEIGHBOURS] >= 0:
         reach = model.least_lag + (SYMBOLS << model.lag_low_bits) + 8 & -8
-        whiten(memory.output, analysis.input_lpc, start - reach, end, work.residual)
+        share = factor = tuning.pitch_whitening * _WAYS[way, _WHITENING]
+        for k in range(MAX_ORDER):
+            analysis.lpc[k], share = analysis.input_lpc[k] * share, share * factor
+        whiten(memory.output, analysis.lpc, start - reach, end, work.residual)
         neighbours = tuning.lag_neighbours * _WAYS[way, _NEIGHBOURS]
         choose_pitch(
             model, tuning, work.pitch, work.residual, packet, noise * noise * f32(model.samples), neighbours
@@ -182,11 +190,15 @@ def _choose_pulses(model: Record, tuning: Record, work: Record) -> float:
 def _search_ways(model: Record, tuning: Record, state: Record, work: Record, pause: bool) -> int:
     """Code the packet in as many ways as the effort allows, keep the best, and return its size."""
     packet, step = work.packet, work.packet.step
-    ways, least, best_size = 1 if pause else _WAYS_BY_EFFORT[state.effort], np.inf, 0
+    effort = max(state.effort, 1 + (state.control.strain > _TONAL_STRAIN))
+    ways, least, best_size = 1 if pause else _WAYS_BY_EFFORT[effort], np.inf, 0
     for way in range(ways):
         packet.step = min(step + int(_WAYS[way, _STEP]), STEPS - 1)
         _choose_predictors(model, tuning, state, work, pause, way)
         distortion = f32(0) if pause else _choose_pulses(model, tuning, work)
+        if pause:  # uniform noise has a third of the power of its peak
+            peak = 3 * work.power / power_gain(work.filters.lpc, work.analysis.lpc)
+            packet.step = int(max((0.5 * np.log2(peak) + 20) * STEPS_PER_OCTAVE + 0.5, 0.0))
         begin(work.coder, flag(False))
         code_packet(work.coder, model, packet)
         size = finish(work.coder)
@@ -204,7 +216,7 @@ def _search_ways(model: Record, tuning: Record, state: Record, work: Record, pau
 def _encode_packet(model: Record, tuning: Record, state: Record, work: Record) -> int:
     """Code `input[HISTORY:]` into the coder's bytes and `output[HISTORY:]`, and return the packet's size."""
     control, packet, start = state.control, work.packet, i64(HISTORY)
-    power = correlate(state.input, start, start, model.samples) / model.samples
+    power = work.power = correlate(state.input, start, start, model.samples) / model.samples
     size, pause = 0, True
     if power > _SILENT:
         level, residual_level = 0.5 * np.log2(power), _measure(model, tuning, state, work, power)
@@ -212,10 +224,7 @@ def _encode_packet(model: Record, tuning: Record, state: Record, work: Record) -
         level = residual_level + tuning.signal_share * (level - residual_level)
         above = min(max(level - mean_level(control), -4.0), 2.0)
         shape_noise(work.analysis, tuning, f32(1 + tuning.loud_shaping * above))
-        if pause:  # uniform noise has a third of the power of its peak
-            packet.step = max(int((residual_level + 20.9) * STEPS_PER_OCTAVE + 0.5), 0)
-        else:
-            packet.step = int(choose_step(control, tuning, model.samples, level) + 0.5)
+        packet.step = 0 if pause else int(choose_step(control, tuning, model.samples, level) + 0.5)
         packet.recovery = state.recover or recovery_due(control, tuning, level)
         if packet.recovery:
             forget(state.memory)
@@ -225,8 +234,7 @@ def _encode_packet(model: Record, tuning: Record, state: Record, work: Record) -
             if excess <= 0:
                 break
             size, pause = 0, False
-            coarser = (8 * STEPS_PER_OCTAVE * excess // model.samples + 1) << attempt
-            packet.step = min(packet.step + coarser, STEPS - 1)
+            packet.step = min(packet.step + coarser(control, model.samples, excess, attempt), STEPS - 1)
     if size:
         synthesise(model, packet, state.memory, work.filters)
     else:

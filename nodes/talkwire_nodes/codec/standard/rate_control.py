@@ -18,6 +18,7 @@ RATE_CONTROL = record(
     loudness="f8",
     weight="f8",
     trim="f8",
+    strain="f8",
     level="f8",
     floor="f8",
     quiet="i8",
@@ -32,6 +33,7 @@ _LOAN, _LOAN_PACKETS = 12, 100
 _USUAL_LEVEL, _USUAL_WEIGHT = -7.0, 10
 _LEAST_STEP = 9
 """A quarter of the step of 16-bit audio."""
+_STRAIN = 0.1
 _QUIET_LEVEL, _QUIET_PACKETS = -9.0, 50
 
 
@@ -64,7 +66,7 @@ def choose_step(control: Record, tuning: Record, samples: int, level: float) -> 
     mean = mean_level(control)
     above = control.level - mean
     octave = mean + above * (tuning.loud_slope if above > 0 else tuning.quiet_slope)
-    octave += tuning.step_offset - control.bits / samples + control.trim
+    octave += tuning.step_offset - control.bits / samples + control.trim + control.strain
     octave += tuning.thrift * (tuning.reserve - control.credit) / _SAVINGS
     return min(max((octave + 20) * STEPS_PER_OCTAVE, _LEAST_STEP), STEPS - 1)
 
@@ -80,10 +82,19 @@ def allowance(control: Record) -> int:
 
 
 @inner
+def coarser(control: Record, samples: int, excess: int, attempt: int) -> int:
+    """How far to raise the step of a packet that is `excess` bytes too large. Later ones follow a bit."""
+    rise = (8 * STEPS_PER_OCTAVE * excess // samples + 1) << attempt
+    control.strain = min(control.strain + _STRAIN * rise / STEPS_PER_OCTAVE, 8.0)
+    return rise
+
+
+@inner
 def spend(control: Record, tuning: Record, size: int, learn: bool) -> None:
     control.credit += 1 - 8 * size / control.bits + _LOAN * (control.packets == 0)
     control.credit = min(control.credit - _LOAN / _LOAN_PACKETS * (control.packets < _LOAN_PACKETS), _SAVINGS)
     control.packets += 1
+    control.strain = max(0.98 * control.strain - 0.002, 0.0)
     if learn:
         control.trim += tuning.trim_rate * (tuning.reserve - control.credit) / _SAVINGS
         control.trim = min(max(control.trim, -2.0), 3.0)

@@ -84,6 +84,22 @@ def whiten(signal: Array, lpc: Array, start: int, stop: int, residual: Array) ->
 
 
 @inner
+def power_gain(lpc: Array, room: Array) -> float:
+    """The power that white noise of power 1 has after 1 / A(z), from the reflection coefficients."""
+    gain = 1.0
+    for k in range(MAX_ORDER):
+        room[k] = lpc[k]
+    for m in range(MAX_ORDER - 1, -1, -1):
+        reflection = room[m]
+        factor = 1 / max(1 - reflection * reflection, 1e-4)
+        for k in range(m + 1 >> 1):
+            near, far = room[k], room[m - 1 - k]
+            room[k], room[m - 1 - k] = (near + reflection * far) * factor, (far + reflection * near) * factor
+        gain *= factor
+    return gain
+
+
+@inner
 def shape_noise(work: Record, tuning: Record, strength: float) -> None:
     """Give the noise the log spectrum of `work.input_lpc`, smoothed, flattened and tilted.
 
@@ -143,7 +159,7 @@ def quantise_lsf(
     model: Record, work: Record, memory: Record, filters: Record, packet: Record, worth: float
 ) -> None:
     """Choose indices for `work.lsf` that cost the fewest bits, their own and those of a worse prediction."""
-    expect_lsf(model, memory, filters)
+    expect_lsf(model, memory, filters, packet.kind)
     for i in range(model.order):
         below = work.lsf[i] - (work.lsf[i - 1] if i else 0)
         above = (work.lsf[i + 1] if i + 1 < model.order else np.pi) - work.lsf[i]

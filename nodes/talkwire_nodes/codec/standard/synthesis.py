@@ -46,12 +46,14 @@ def advance(memory: Record, samples: int) -> None:
 
 
 @inner
-def expect_lsf(model: Record, memory: Record, filters: Record) -> None:
-    """Predict the LSFs from the last packet's, and give close ones finer steps."""
+def expect_lsf(model: Record, memory: Record, filters: Record, kind: int) -> None:
+    """Predict the LSFs from the last packet's, which noise simply keeps, and give close ones finer steps."""
     low, high = splat(0), splat(0)
     for i in range(model.order):
         low += spread(memory.lsf, i) * load(model.lsf_memory, MAX_ORDER * i)
         high += spread(memory.lsf, i) * load(model.lsf_memory, MAX_ORDER * i + 8)
+    if kind == NOISE:
+        low, high = load(memory.lsf, 0), load(memory.lsf, 8)
     store(filters.expected, 0, low + load(model.lsf_mean, 0))
     store(filters.expected, 8, high + load(model.lsf_mean, 8))
     for i in range(model.order):

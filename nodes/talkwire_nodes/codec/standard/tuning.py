@@ -56,6 +56,7 @@ class Choices(NamedTuple):
     # Pitch: the say of neighbouring lags, a bias towards weak filters, and the bits that a filter must save.
     lag_neighbours: float = 0.5
     pitch_caution: float = 1.05
+    pitch_whitening: float = 0.95  # under 1, the search sees some of the formants
     pitch_bits: float = 8.0
     # The trellis: the price of a pulse against the local mean, and of a zero from the odd quantiser.
     pulse_price: float = 0.4

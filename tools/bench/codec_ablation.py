@@ -1,0 +1,72 @@
+"""What each member of the standard codec's committee earns, in bits."""
+
+import numpy as np
+
+from bench.codec_measures import evaluation_clips
+from bench.report import table
+from talkwire_nodes.codec.compiled import Array
+from talkwire_nodes.codec.standard.model import NOISE, models
+from talkwire_nodes.codec.standard.tuning import CHOICES
+from train.codec_committee import EVERYONE, fit_weights, pulse_bits
+from train.codec_speech import clips
+from train.codec_trace import trace
+
+_NAMES = {
+    "sample": "the last pulse's size",
+    "samples": "the mean of a few sizes",
+    "delta": "the last delta's size",
+    "deltas": "the mean of a few deltas' sizes",
+    "fast mean": "the fast mean",
+    "slow mean": "the slow mean",
+    "pitch echo": "the pulses one pitch period ago",
+    "bias": "the bias",
+    "rbf": "the RBF",
+    "adaptation": "adaptation of the weights",
+}
+
+
+def _rbf_correction_bits(training: Array, test: Array, neurons: int = 32) -> float:
+    """Bits a packet that an RBF would save by predicting a pulse itself, from four and their deltas."""
+
+    def examples(packets: Array) -> tuple[Array, Array]:
+        pulses = packets["pulses"][packets["kind"] != NOISE, :80][:4000]
+        pulses = pulses / (pulses.std(1, keepdims=True) + 0.1)
+        spans = np.lib.stride_tricks.sliding_window_view(pulses, 6, axis=1).reshape(-1, 6)
+        return np.hstack((spans[:, 1:5], np.diff(spans[:, :5]))), spans[:, 5]
+
+    def design(inputs: Array) -> Array:
+        distances = (inputs**2).sum(1, keepdims=True) - 2 * inputs @ centres.T + (centres**2).sum(1)
+        return np.exp(-distances / 16)
+
+    rng = np.random.default_rng(0)
+    (inputs, targets), (test_inputs, test_targets) = (
+        examples(rng.permutation(training)),
+        examples(rng.permutation(test)),
+    )
+    centres = rng.choice(inputs, neurons)
+    weights = np.linalg.lstsq(design(inputs), targets)[0]
+    return 40 * np.log2(
+        np.mean(test_targets**2) / np.mean((test_targets - design(test_inputs) @ weights) ** 2)
+    )
+
+
+def ablation() -> str:
+    shipped, choices = models()[0], CHOICES[8000, "perceived"]
+    training, test = (
+        np.ascontiguousarray(trace(shipped, [(clip, choices, 16) for clip in speech])["packet"])
+        for speech in (clips(8000)[:60], evaluation_clips(8000))
+    )
+
+    def bits(members: set[str]) -> float:
+        model = np.array(shipped)
+        fit_weights(model, training, members)
+        return pulse_bits(model, test, training)
+
+    everyone = set(EVERYONE)
+    whole = bits(everyone)
+    changes = {f"without {_NAMES[name]}": bits(everyone - {name}) - whole for name in EVERYONE}
+    changes["without either delta"] = bits(everyone - {"delta", "deltas"}) - whole
+    changes["with no committee: one scale for the packet"] = bits(set()) - whole
+    changes["with a second RBF, to correct the prediction (estimate)"] = -_rbf_correction_bits(training, test)
+    rows = [(name, f"{change:+.2f}") for name, change in changes.items()]
+    return table(("the committee", "change in bits a packet, of 160"), rows)
