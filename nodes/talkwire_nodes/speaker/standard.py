@@ -1,4 +1,7 @@
-"""The default profile: codebooks adapted from a background codebook. tools/train/standard.py makes that."""
+"""The default profile: adapted codebooks and a small network, which can say that a voice is unknown.
+
+docs/accuracy.md describes the method. tools/train/standard.py makes the parameters.
+"""
 
 import functools
 from collections.abc import Mapping, Sequence
@@ -10,84 +13,128 @@ from numpy.typing import NDArray
 
 from talkwire.errors import TalkwireError
 from talkwire.frames import Floats, Ints
-from talkwire_nodes import front_end
-from talkwire_nodes.framing import SPEECH
-from talkwire_nodes.mfcc import Mfcc
-from talkwire_nodes.speaker.codebooks import Codebooks
-from talkwire_nodes.speaker.model import Judgement, Model, Progress, Voices
+from talkwire_nodes.speaker.model import Judgement, Model, Progress, Voices, open_set_confidence
+from talkwire_nodes.speaker.standard_features import HOP, Shapes
+from talkwire_nodes.speaker.standard_frames import (
+    CELLS,
+    DIMENSIONS,
+    HIDDEN,
+    UNITS,
+    Describer,
+    Layer,
+    add_by_cell,
+    cells_of,
+    tiled,
+)
+from talkwire_nodes.speaker.standard_rehearsal import rehearse
+from talkwire_nodes.speaker.standard_voices import GROUPS, Voice, contend, learn
 
-CODES, COEFFICIENTS = 64, 48
 PARAMETERS = files("talkwire_nodes.speaker") / "standard.npz"
-_RELEVANCE = 8
-
-
-@functools.cache
-def parameters() -> dict[str, Floats]:
-    with PARAMETERS.open("rb") as file, np.load(file) as stored:
-        return dict(stored)
-
-
-def speech_vectors(clips: Sequence[Floats]) -> Floats:
-    rows = np.concatenate([front_end.extract("standard", clip) for clip in clips])
-    return rows[rows[:, 0] == SPEECH, 1:]
-
-
-def adapt(background: Floats, frames: Floats) -> Floats:
-    """Each code moves towards the mean of its frames, the further the more there are."""
-    members = Codebooks(background[None]).nearest(frames) == np.arange(CODES)[:, None]
-    sums = members @ frames + _RELEVANCE * background
-    return (sums / (members.sum(1, keepdims=True) + _RELEVANCE)).astype(np.float32)
+PROBES = 16
+"""Columns of evidence after the speakers' own: how far the speech lies along the main axes of voices."""
+_ARRAYS = {
+    "codebooks": (np.float32, (CELLS, 1 + DIMENSIONS)),
+    "codes": (np.float32, (UNITS,)),
+    "groups": (np.int8, (GROUPS, UNITS)),
+    "contended": (np.float32, (UNITS,)),
+}
+"""The type and shape of a speaker's part of each: the fields of `Voice`, then the code after GVQ."""
+_LARGEST = 1e6  # far beyond what training gives, and too small for any sum to overflow
+_NO_SAY, _FULL_SAY = 8, 24  # frames of speech
+_SLICE = 192  # frames, whose descriptions stay in the cache
 
 
 class StandardModel(Model):
     """Scores are log odds of each speaker against a stranger."""
 
     profile = "standard"
-    version = 1
-    hop = 256
-    threshold = 0.7
+    version = 2
+    hop = HOP
 
-    def __init__(self, names: Sequence[str], codes: Floats) -> None:
-        self.names, self.width = tuple(names), len(names)
-        self.books = Codebooks(np.concatenate((parameters()["background"][None], codes)))
+    def __init__(self, names: Sequence[str], arrays: Mapping[str, NDArray[Any]]) -> None:
+        background, self._arrays = self.background(), dict(arrays)
+        self.names, self.width = tuple(names), len(names) + PROBES
+        self.threshold = float(background["threshold"])
+        self._describe, self._calibration = Describer(background), background["calibration"]
+        weights = np.hstack((background["whitener"] @ arrays["contended"].T, background["probes"]))
+        self._by_units = Layer(np.vstack((-background["centre"] @ weights, weights)), np.r_[HIDDEN])
+        self._by_cell = tiled(arrays["codebooks"].transpose(1, 2, 0))
+
+    @staticmethod
+    @functools.cache
+    def background() -> Mapping[str, Floats]:
+        """What is known of voices in general."""
+        with PARAMETERS.open("rb") as file, np.load(file) as stored:
+            return {name: values.astype(np.float32) for name, values in stored.items()}
 
     @classmethod
-    def features(cls) -> Mfcc:
-        return Mfcc(COEFFICIENTS, 512, cls.hop, bands=72, low_hz=62.5, high_hz=7000)
+    def features(cls) -> Shapes:
+        return Shapes()
 
     @classmethod
     def train(cls, voices: Voices, progress: Progress, kept: Self | None = None, **options: str) -> Self:
-        known = dict(zip(kept.names, kept.arrays()["codes"], strict=True)) if kept else {}
-        codes = np.empty((len(voices), CODES, COEFFICIENTS), np.float32)
-        for done, name in enumerate(voices):
-            if name not in known:
-                if not len(frames := speech_vectors(voices[name])):
+        """Only new speakers' audio is read. GVQ is run again, as anyone's rivals may have changed."""
+        describe, known = Describer(cls.background()), kept._voices() if kept else {}
+        codebooks, codes, groups, _ = (
+            np.empty((len(voices), *shape), kind) for kind, shape in _ARRAYS.values()
+        )
+        for number, name in enumerate(voices):
+            if (voice := known.get(name)) is None:
+                if not (runs := rehearse(voices[name])):
                     raise TalkwireError(f"{name}: the enrolment audio holds no speech")
-                known[name] = adapt(parameters()["background"], frames * parameters()["scale"])
-            codes[done] = known[name]
-            progress(done + 1, len(voices))
-        return cls(list(voices), codes)
+                voice = learn(runs, describe, cls.background())
+            codebooks[number], codes[number], groups[number] = voice
+            progress(number + 1, len(voices))
+        return cls(
+            list(voices), dict(zip(_ARRAYS, (codebooks, codes, groups, contend(codes, groups)), strict=True))
+        )
 
     def arrays(self) -> dict[str, NDArray[Any]]:
-        return {"codes": self.books.codes[1:].copy()}
+        return {name: values.copy() for name, values in self._arrays.items()}
 
     @classmethod
     def load(cls, names: Sequence[str], arrays: Mapping[str, NDArray[Any]], **options: str) -> Self:
-        codes, shape = arrays.get("codes"), (len(names), CODES, COEFFICIENTS)
-        if codes is None or codes.dtype != np.float32 or codes.shape != shape or not np.isfinite(codes).all():
-            raise ValueError(f"expected finite float32 codes of shape {shape}")
-        return cls(names, codes)
+        for name, (kind, part) in _ARRAYS.items():
+            values, shape = arrays.get(name), (len(names), *part)
+            if (
+                values is None
+                or values.dtype != kind
+                or values.shape != shape
+                or not (np.abs(values) < _LARGEST).all()
+            ):
+                raise ValueError(f"expected finite {np.dtype(kind)} {name} of shape {shape}")
+        return cls(names, {name: arrays[name] for name in _ARRAYS})
 
     def evidence(self, frames: Floats) -> Floats:
-        distortions = self.books.distortions(frames[:, 1:] * parameters()["scale"])
-        return distortions[:, :1] - distortions[:, 1:]
+        result = np.empty((len(frames), self._by_units.end), np.float32)
+        for begin in range(0, len(frames), _SLICE):
+            descriptions, part = (
+                self._describe(frames[begin : begin + _SLICE]),
+                result[begin : begin + _SLICE],
+            )
+            self._by_units(descriptions, part)
+            add_by_cell(descriptions, cells_of(descriptions), self._by_cell, part)
+        return np.ascontiguousarray(result[:, : self.width])
 
     def judge(self, sums: Floats, frames: Ints) -> Judgement:
-        slope, offset = parameters()["calibration"]
         counts = np.maximum(frames, 1).astype(np.float32)[:, None]
-        scores = slope * sums / (counts + 40) + offset
-        if not self.names:
-            return Judgement(scores, np.zeros(len(sums), np.float32))
-        best = scores.max(1)
-        rivals = np.exp(scores - best[:, None]).sum(1) + len(self.names) * np.exp(np.minimum(-best, 60))
-        return Judgement(scores, 1 / rivals)
+        (slope, offset), (short_slope, short_offset) = self._calibration
+        short = shortness(counts)
+        scores = likeness(sums, counts) * (slope + short_slope * short) + (offset + short_offset * short)
+        say = np.clip((counts[:, 0] - _NO_SAY) / (_FULL_SAY - _NO_SAY), 0, 1)
+        return Judgement(scores, open_set_confidence(scores) * say.astype(np.float32))
+
+    def _voices(self) -> dict[str, Voice]:
+        parts = (self._arrays[name] for name in ("codebooks", "codes", "groups"))
+        return {name: Voice(*voice) for name, *voice in zip(self.names, *parts, strict=True)}
+
+
+def likeness(sums: Floats, counts: Floats) -> Floats:
+    """Each speaker's mean evidence, scaled down for unusual speech, which would raise every score."""
+    unusual = np.square(np.ascontiguousarray(sums[:, -PROBES:])).sum(1, keepdims=True)
+    return sums[:, :-PROBES] / np.sqrt(unusual + PROBES * np.square(counts))
+
+
+def shortness(counts: Floats) -> Floats:
+    """From 1 for no frames, through a half at 0.5 s, towards 0."""
+    return np.float32(32) / (np.float32(32) + counts)

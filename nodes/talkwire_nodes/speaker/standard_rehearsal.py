@@ -1,0 +1,66 @@
+"""Enrolment speech as it might be heard later: in rooms and noise, by other microphones, by telephone."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.random import Generator
+
+from talkwire.frames import Floats
+from talkwire_nodes import front_end
+from talkwire_nodes.framing import SPEECH
+from talkwire_nodes.speaker.model import RATE
+from talkwire_nodes.speaker.standard_features import Shapes
+
+_PIECE = 1 << 15  # samples
+_MOST_PIECES = 48  # as recorded, which bounds the time that a speaker takes
+_REHEARSALS = 60
+_PLACES = ("noise", "room", "line", "noise", "", "room noise", "line", "noise", "room", "noise line", "")
+_HZ = np.fft.rfftfreq(_PIECE, 1 / RATE).clip(1).astype(np.float32)
+_OCTAVES = np.log2(1 + _HZ / 100)
+_TIME_S = np.arange(_PIECE, dtype=np.float32) / RATE
+
+
+def rehearse(clips: Sequence[Floats]) -> list[Floats]:
+    """Runs of speech feature rows: the clips as they are, then in other places. The places never vary."""
+    marked = (front_end.mark("standard", clip) for clip in clips)
+    utterances = np.concatenate([np.empty((0, 2), np.float32), *(clip[clip[:, 1] != 0] for clip in marked)])
+    if not len(utterances):
+        return []
+    count = -(-len(utterances) // _PIECE)
+    begins = np.linspace(0, max(0, len(utterances) - _PIECE), min(count, _MOST_PIECES)).astype(int)
+    pieces = [np.resize(utterances[begin : begin + _PIECE], (_PIECE, 2)) for begin in begins]
+    shapes, runs = Shapes(), []
+    for i in range(len(pieces) + _REHEARSALS):
+        piece = pieces[i % len(pieces)].copy()
+        if (number := i - len(pieces)) >= 0:
+            piece[:, 0] = _elsewhere(np.random.default_rng(number), piece[:, 0], number)
+        rows = shapes(piece)
+        runs.append(rows[rows[:, 0] == SPEECH])
+    return [run for run in runs if len(run)]
+
+
+def _elsewhere(rng: Generator, samples: Floats, number: int) -> Floats:
+    """By another microphone, in the place of this number. Filters wrap round, so no echo is lost."""
+    place = _PLACES[number % len(_PLACES)]
+    spectrum = np.fft.rfft(samples / (np.abs(samples).max() + np.float32(1e-20)))
+    if "room" in place:
+        response = rng.standard_normal(_PIECE, np.float32) * np.exp(_TIME_S * (-6.9 / rng.uniform(0.2, 0.8)))
+        response[0] = np.linalg.norm(response) * 10 ** (rng.uniform(-8, 8) / 20)
+        spectrum *= np.fft.rfft(response)
+    if "noise" in place:
+        swell = np.interp(_TIME_S, np.linspace(0, _TIME_S[-1], 12), np.exp(rng.normal(0, rng.random(), 12)))
+        hiss = np.fft.rfft(rng.standard_normal(_PIECE, np.float32) * swell.astype(np.float32))
+        hiss *= _colouring(rng, 8) * np.exp2(_OCTAVES * -rng.uniform(0, 1.2))
+        spectrum += hiss * (
+            np.linalg.norm(spectrum) / np.linalg.norm(hiss) * 10 ** (-rng.uniform(5, 22) / 20)
+        )
+    spectrum *= _colouring(rng, 3)
+    if "line" in place:
+        low, high = rng.uniform(100, 350) / _HZ, np.minimum(_HZ / rng.uniform(3300, 3900), 1.4)
+        spectrum /= np.hypot(1, low**4) * np.hypot(1, high**40)
+    return np.fft.irfft(spectrum).astype(np.float32)
+
+
+def _colouring(rng: Generator, depth_db: float) -> Floats:
+    knots = np.linspace(0, _OCTAVES[-1], rng.integers(3, 12))
+    return np.interp(_OCTAVES, knots, 10 ** (rng.normal(0, depth_db, len(knots)) / 20)).astype(np.float32)

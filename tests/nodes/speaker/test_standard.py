@@ -1,0 +1,228 @@
+import numpy as np
+import pytest
+
+from talkwire.errors import TalkwireError
+from talkwire.frames import Batch
+from talkwire_nodes import front_end
+from talkwire_nodes.audio.files import read_audio
+from talkwire_nodes.resample import Resampler
+from talkwire_nodes.speaker import standard_frames, standard_voices
+from talkwire_nodes.speaker.identify import identify
+from talkwire_nodes.speaker.model import RATE
+from talkwire_nodes.speaker.standard import PARAMETERS, StandardModel
+from talkwire_nodes.speaker.standard_features import COLUMNS, Shapes
+from talkwire_nodes.speaker.standard_rehearsal import rehearse
+from talkwire_nodes.speaker.standard_voices import GROUPS, RIVALS, contend, unit
+
+
+def train(voices, kept=None):
+    return StandardModel.train(voices, lambda done, total: None, kept)
+
+
+def by_telephone(samples):
+    return Resampler(8000, RATE)(Resampler(RATE, 8000)(samples))
+
+
+@pytest.fixture(scope="module")
+def model(trained):
+    return trained("standard")
+
+
+@pytest.fixture(scope="module")
+def speech(talk):
+    rows = front_end.extract("standard", talk[: 10 * RATE])
+    return rows[rows[:, 0] == 2]
+
+
+def test_the_parameters_fit_in_two_megabytes():
+    assert len(PARAMETERS.read_bytes()) <= 2_000_000
+
+
+def test_features_do_not_depend_on_blocks_or_on_other_streams(talk):
+    marked = [front_end.mark("standard", talk[begin : begin + 5 * RATE]) for begin in (0, 7 * RATE)]
+    rng, stage, parts = np.random.default_rng(0), Shapes(), [[], []]
+    stage.reset(1)
+    cuts = [np.split(audio, np.sort(rng.integers(len(audio), size=200))) for audio in marked]
+    for blocks in zip(*cuts, strict=True):
+        for stream, block in stage.step(Batch.join([0, 1], [(0, block) for block in blocks])).blocks():
+            parts[stream].append(block.data)
+    for audio, rows in zip(marked, parts, strict=True):
+        assert np.array_equal(np.concatenate(rows), Shapes()(audio))
+
+
+def test_an_utterance_owes_nothing_to_the_one_before(said):
+    def marked(samples, mark):
+        return np.column_stack((samples, np.full(len(samples), mark, np.float32)))
+
+    rest = [marked(np.zeros(1024, np.float32), 0), marked(said["Cleo"][4000:12000], 2)]
+    after_ada, after_ben = (
+        Shapes()(np.concatenate([marked(said[name][4000:][:8192], 2), *rest])) for name in ("Ada", "Ben")
+    )
+    assert after_ada[32:, 0].any()
+    assert np.array_equal(after_ada[32:], after_ben[32:])
+
+
+@pytest.mark.parametrize("outputs", [1, 16, 37])
+@pytest.mark.parametrize("rows", [0, 1, 6, 13])
+def test_a_layer_is_a_matrix_product(rows, outputs):
+    rng = np.random.default_rng(0)
+    source, matrix = rng.standard_normal((rows, 9), np.float32), rng.standard_normal((4, outputs), np.float32)
+    layer = standard_frames.Layer(matrix, [7, 0, 2], at=3, rectified=True)
+    target = np.full((rows, layer.end + 2), 5, np.float32)
+    layer(source, target)
+    expected = np.maximum(matrix[0] + source[:, [7, 0, 2]] @ matrix[1:], 0)
+    np.testing.assert_allclose(target[:, 3 : 3 + outputs], expected, atol=1e-5)
+    assert (target[:, :3] == 5).all() and (target[:, layer.end :] == 5).all()
+
+
+@pytest.mark.parametrize("speakers", [1, 16, 21])
+def test_evidence_is_the_sum_of_both_scorers(model, speech, speakers):
+    rng, background = np.random.default_rng(0), model.background()
+    arrays = {
+        name: np.resize(values, (speakers, *values.shape[1:])) for name, values in model.arrays().items()
+    }
+    for name in ("codebooks", "contended"):
+        arrays[name] *= rng.uniform(0.5, 1.5, arrays[name].shape).astype(np.float32)
+    described = standard_frames.Describer(background)(speech)
+    units = described[:, standard_frames.HIDDEN].astype(float) - background["centre"]
+    books = arrays["codebooks"][:, standard_frames.cells_of(described)]
+    by_cell = books[..., 0] + (books[..., 1:] * described[:, standard_frames.VECTOR]).sum(2)
+    expected = units @ background["whitener"] @ arrays["contended"].T + by_cell.T
+    found = StandardModel.load([str(i) for i in range(speakers)], arrays).evidence(speech)
+    np.testing.assert_allclose(found, np.hstack((expected, units @ background["probes"])), atol=2e-3)
+
+
+def test_evidence_and_judgements_are_the_same_in_any_batch(model, speech):
+    whole = model.evidence(speech)
+    sums, frames = np.cumsum(whole, 0), np.arange(1, len(whole) + 1)
+    judged = model.judge(sums, frames)
+    for size in (1, 5, 200):
+        parts = [slice(begin, begin + size) for begin in range(0, len(speech), size)]
+        assert np.array_equal(np.concatenate([model.evidence(speech[part]) for part in parts]), whole)
+        scores, confidence = zip(*(model.judge(sums[part], frames[part]) for part in parts), strict=True)
+        assert np.array_equal(np.concatenate(scores), judged.scores)
+        assert np.array_equal(np.concatenate(confidence), judged.confidence)
+
+
+def test_rows_of_another_width_are_refused(model):
+    with pytest.raises(ValueError, match=str(COLUMNS)):
+        model.evidence(np.zeros((3, 17), np.float32))
+
+
+@pytest.mark.parametrize("hear", [np.asarray, by_telephone, lambda samples: samples[:RATE]])
+def test_the_enrolled_are_named_and_a_stranger_is_not(model, said, hear):
+    found = {name: identify(model, hear(samples)).speaker for name, samples in said.items()}
+    assert found == {"Ada": "Ada", "Ben": "Ben", "Cleo": None}
+
+
+def test_one_enrolled_speaker_is_not_heard_in_everybody(model, enrolment, said):
+    alone = train({"Ada": enrolment["Ada"]}, model)
+    assert [identify(alone, said[name]).speaker for name in ("Ada", "Ben", "Cleo")] == ["Ada", None, None]
+
+
+def test_too_little_speech_is_unknown(model, speech):
+    typical = model.evidence(speech[:100]).mean(0)
+    frames = np.array([0, 6, 12, 100])
+    confidence = model.judge(typical * frames[:, None].astype(np.float32), frames).confidence
+    assert (confidence >= model.threshold).tolist() == [False, False, False, True]
+
+
+@pytest.mark.parametrize("sound", ["hiss", "rumble", "tone", "silence"])
+def test_a_sound_that_passes_for_speech_is_unknown(model, sound):
+    hiss = np.random.default_rng(0).normal(0, 0.1, 3 * RATE)
+    sounds = {
+        "hiss": hiss,
+        "rumble": np.cumsum(hiss) / 50,
+        "tone": np.sin(np.arange(len(hiss)) / 9),
+        "silence": 0 * hiss,
+    }
+    rows = Shapes()(np.column_stack((sounds[sound], np.full(len(hiss), 2))))
+    assert model.judge(model.summarise(rows)[None], np.array([len(rows)])).confidence[0] < model.threshold
+
+
+@pytest.mark.parametrize("gain", [1e-3, 30])
+def test_gain_changes_neither_enrolment_nor_scores(model, enrolment, said, gain):
+    other = train({name: [clip * np.float32(gain) for clip in enrolment[name]] for name in model.names})
+    expected = pytest.approx(identify(model, said["Ada"]).scores, abs=0.05)
+    assert identify(model, said["Ada"] * np.float32(gain)).scores == expected
+    assert identify(other, said["Ada"]).scores == expected
+
+
+def test_adding_a_speaker_reads_only_their_audio_and_removing_leaves_nothing(model, enrolment):
+    added = train({"Ada": None, "Ben": None, "Cleo": enrolment["Cleo"]}, model)
+    assert not np.array_equal(added.arrays()["contended"][:2], model.arrays()["contended"])
+    np.testing.assert_equal(added.arrays(), train(enrolment).arrays())
+    np.testing.assert_equal(train({"Ada": None, "Ben": None}, added).arrays(), model.arrays())
+
+
+def test_audio_without_speech_cannot_be_enrolled():
+    with pytest.raises(TalkwireError, match=r"Mute: .* no speech"):
+        train({"Mute": [np.zeros(RATE, np.float32)]})
+
+
+def test_a_single_word_gives_a_sound_model(said):
+    brief = train({"Ada": [said["Ada"][: RATE // 2]]})
+    assert identify(StandardModel.load(brief.names, brief.arrays()), said["Ada"]).best == "Ada"
+
+
+def test_rehearsal_is_bounded_however_long_the_audio(enrolment):
+    long, longer = (sum(map(len, rehearse(enrolment["Ada"] * copies))) for copies in (12, 30))
+    assert longer < 1.1 * long
+
+
+def test_a_loaded_model_gives_the_same_evidence(model, speech):
+    assert np.array_equal(
+        StandardModel.load(model.names, model.arrays()).evidence(speech), model.evidence(speech)
+    )
+
+
+@pytest.mark.parametrize("name", ["codebooks", "codes", "groups", "contended"])
+@pytest.mark.parametrize(
+    "damage", [lambda x: None, lambda x: x[:1], lambda x: x.astype(float), lambda x: x * np.float32("nan")]
+)
+def test_damaged_arrays_are_refused(model, name, damage):
+    with pytest.raises(ValueError, match=name):
+        StandardModel.load(model.names, model.arrays() | {name: damage(model.arrays()[name])})
+
+
+def alike_voices(speakers):
+    """Codes and groups of speakers who have most of their sound in common, and further groups of theirs."""
+    rng = np.random.default_rng(0)
+    common = rng.normal(0, 1, 64) * rng.uniform(0.5, 1.5, (speakers, 2 * GROUPS, 1))
+    vectors = common + rng.normal(0, 0.15, (speakers, 1, 64)) + rng.normal(0, 0.2, common.shape)
+    groups = np.rint(20 * vectors[:, :GROUPS]).astype(np.int8)
+    return unit(groups.mean(1).astype(np.float32)), groups, unit(vectors[:, GROUPS:])
+
+
+def test_gvq_widens_the_lead_over_rivals_on_unseen_groups():
+    codes, groups, unseen = alike_voices(6)
+
+    def lead(codes):
+        scores = (unseen @ codes.T).mean(1)
+        return np.diag(scores) - (scores - 9 * np.eye(6)).max(1)
+
+    assert (lead(contend(codes, groups)) > 2 * lead(codes)).all()
+
+
+def test_a_speakers_groups_move_a_bounded_number_of_rivals(monkeypatch):
+    monkeypatch.setattr(standard_voices, "_EPOCHS", 1)
+    codes, groups, _ = alike_voices(60)
+    fewer = groups.copy()
+    fewer[0] = groups[0, :1]
+    moved = (contend(codes, groups) != contend(codes, fewer)).any(1).sum()
+    assert 1 < moved <= 1 + 2 * RIVALS
+
+
+def test_real_readers_are_named_on_another_day_and_strangers_seldom(corpus):
+    def clips(folder):
+        return [read_audio(file, RATE) for file in sorted(folder.glob("*.flac"))]
+
+    readers = sorted((corpus / "readers" / "enrol").iterdir())[:8]
+    model = train({folder.name: clips(folder) for folder in readers})
+    for hear in (np.asarray, by_telephone):
+        best = [
+            identify(model, hear(clips(corpus / "readers" / "test" / name)[0])).best for name in model.names
+        ]
+        assert sum(map(str.__eq__, best, model.names)) >= 7
+    strangers = sorted((corpus / "readers" / "strangers").iterdir())
+    assert sum(identify(model, clips(folder)[0][: 3 * RATE]).speaker is not None for folder in strangers) <= 4
