@@ -12,7 +12,6 @@ import numpy as np
 from talkwire.frames import Floats, Ints
 from talkwire_nodes.speaker.encoder import RESEMBLYZER
 from talkwire_nodes.speaker.model import open_set_confidence
-from talkwire_nodes.speaker.standard import StandardModel
 
 PARAMETERS = files("talkwire_nodes.speaker") / "committee.npz"
 _NEIGHBOURS = 60
@@ -38,7 +37,9 @@ class Fusion:
 
     def __init__(self, parameters: Mapping[str, Floats]) -> None:
         self._parameters = parameters
-        self.threshold = StandardModel.threshold
+
+    def threshold(self, standard: float) -> float:
+        return standard
 
     def print_size(self, embedding_size: int) -> int:
         return embedding_size + 1
@@ -66,9 +67,8 @@ class Fusion:
 class Calibrated(Fusion):
     """For Resemblyzer's encoder: directions that rooms and microphones move are weighted down first."""
 
-    def __init__(self, parameters: Mapping[str, Floats]) -> None:
-        self._parameters = parameters
-        self.threshold = round(float(parameters.get("threshold", 0)), 3)
+    def threshold(self, standard: float) -> float:
+        return round(float(self._parameters["threshold"]), 3)
 
     def print_size(self, embedding_size: int) -> int:
         return self._parameters["projection"].shape[1] + 1
