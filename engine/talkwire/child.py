@@ -1,5 +1,6 @@
 """The program of a worker process: `python -m talkwire.child WORKER FOLDER LIFELINE`."""
 
+import gc
 import logging
 import os
 import shutil
@@ -53,6 +54,8 @@ class Child:
             logging.getLogger(package).setLevel(logging.INFO)
         try:
             self._worker = Worker(graph, self._name, network)
+            gc.collect()
+            gc.freeze()  # or a full collection, through all that numba has made, would miss a deadline
             try:
                 self._worker.serve()
             finally:

@@ -3,6 +3,7 @@
 import difflib
 import re
 import tomllib
+import unicodedata
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -56,13 +57,20 @@ def read_toml(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise TalkwireError(f"{path} is over {MAX_BYTES >> 20} MiB, too large for a settings file")
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(text := path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:
         raise TalkwireError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
-        raise TalkwireError(f"{path} is not valid TOML: {error}") from None
+        raise TalkwireError(f"{path} is not valid TOML: {error}{_culprit(text, str(error))}") from None
     except OSError as error:
         raise TalkwireError(f"{path}: {error.strerror}") from None
+
+
+def _culprit(text: str, problem: str) -> str:
+    """Names the character at fault, which may be a no-break space or a curly quote."""
+    place = re.search(r"line (\d+), column (\d+)", problem)
+    found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
+    return f"; found a {unicodedata.name(found, 'control character').lower()}" if found else ""
 
 
 def suggestion(found: str, choices: Iterable[str]) -> str:

@@ -1,6 +1,15 @@
 """Users' text on its way to a terminal or a log."""
 
+import unicodedata
+
+_JOINERS = "\u200c\u200d"
+"""Invisible, but part of the spelling in several scripts and in emoji."""
+
 
 def printable(text: object) -> str:
     """One line in which control characters are shown as escapes, so that none can act."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
+    return "".join(c if _is_harmless(c) else c.encode("unicode_escape").decode() for c in str(text))
+
+
+def _is_harmless(character: str) -> bool:
+    return character.isprintable() or character in _JOINERS or unicodedata.category(character) == "Zs"

@@ -9,6 +9,8 @@ BAD = {
     "": ["top level", "'nodes' is missing"],
     "[nodes]": ["no nodes"],
     "[nodes.source": ["not valid TOML", "line 1|end of document"],
+    'description =\xa0"pasted"': ["line 1", "no-break space"],
+    "description = \u201cpasted\u201d": ["line 1", "left double quotation mark"],
     "deadline = 3\n" + REPORT: ["top level", "did you mean 'deadline_ms'"],
     SOURCE + '[nodes.x]\ntype = "mfc"\nfrom = "source"': [r"\[nodes.x\]", "did you mean 'mfcc'"],
     SOURCE + '[nodes.vad]\nfrom = "source"\nhangover = 1': [r"\[nodes.vad\]", "did you mean 'hangover_s'"],
@@ -36,7 +38,7 @@ BAD = {
 
 @pytest.mark.parametrize(("text", "patterns"), BAD.items(), ids=[patterns[-1] for patterns in BAD.values()])
 def test_a_bad_graph_is_refused_with_the_place_and_the_mend(tmp_path, text, patterns):
-    (path := tmp_path / "mine.toml").write_text(text)
+    (path := tmp_path / "mine.toml").write_text(text, encoding="utf-8")
     with pytest.raises(TalkwireError) as caught:
         Graph.load(path)
     assert all(caught.match(pattern) for pattern in ["mine.toml", *patterns])

@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import numpy as np
@@ -107,3 +108,10 @@ def test_check_prints_the_graph_and_where_each_node_runs(talkwire):
     assert rows["report"][2:4] == ["thread", "main"]
     (line,) = talkwire("check", "identify", "--set", "vad.hangover=1", status=2).stderr.splitlines()
     assert "did you mean 'hangover_s'" in line
+
+
+def test_text_that_the_locale_cannot_spell_is_escaped(talkwire, tmp_path):
+    config = 'description = "Zoë"\n[nodes]\nfile = {}\nreport.from = "file"'
+    (tmp_path / "mine.toml").write_text(config, encoding="utf-8")
+    env = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert r"Zo\xeb" in talkwire("check", tmp_path / "mine.toml", env=env).stdout

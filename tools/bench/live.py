@@ -1,17 +1,23 @@
 """How many live streams a daemon keeps on time."""
 
+import multiprocessing
 import resource
+import shutil
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import psutil
 
-from bench.load import Generator, Load
-from bench.report import PLOTS, against, hardware, publish, table
+from bench.load import Generator, Load, speech_blocks
+from bench.report import CORPUS, PLOTS, against, hardware, publish, table
 from bench.scenery import enrolled, serving
+from talkwire.client.blocking import Client
 from talkwire.config import find_config
+from talkwire_nodes.audio.files import read_audio
 
 _SHARED = 250
 """Streams to a connection, where they share."""
@@ -41,7 +47,7 @@ class Point(NamedTuple):
         return self.p99_ms < _DEADLINE_MS and not self.gaps
 
 
-def measure(store: Path, load: Load) -> Point:
+def measure(store: Path, load: Load, nuisance: Callable[[str], None] | None = None) -> Point:
     """With a daemon of its own. Streams that ask for packets are also decoded there."""
     config = store.with_name("server.toml")
     config.write_text(find_config("server").read_text() + (_ROUND_TRIP if load.receive else ""))
@@ -49,7 +55,8 @@ def measure(store: Path, load: Load) -> Point:
         processes = [psutil.Process(pid), *psutil.Process(pid).children()]
         generator = Generator(url, load)
         before, began = [sum(p.cpu_times()[:2]) for p in processes], time.monotonic()
-        outcome = generator.run()
+        with _meanwhile(nuisance, url):
+            outcome = generator.run()
         cpu = (sum(sum(p.cpu_times()[:2]) for p in processes) - sum(before)) / (time.monotonic() - began)
         megabytes = sum(p.memory_full_info().pss for p in processes) / 1e6
     if not outcome.turns:
@@ -58,6 +65,38 @@ def measure(store: Path, load: Load) -> Point:
     point = Point(load, outcome.admitted, p50, p99, outcome.gaps, cpu, outcome.generator_cpu, megabytes)
     print(point, flush=True)
     return point
+
+
+@contextmanager
+def _meanwhile(nuisance: Callable[[str], None] | None, url: str) -> Iterator[None]:
+    if nuisance is None:
+        yield
+        return
+    (process := multiprocessing.get_context("spawn").Process(target=nuisance, args=(url,))).start()
+    yield
+    if not process.is_alive():
+        raise SystemExit(f"{nuisance.__name__} ended early")
+    process.kill()
+
+
+def _send_files(url: str) -> None:
+    """As fast as the daemon takes them, to be identified and coded."""
+    pcm, client = b"".join(speech_blocks(16_000)), Client(url)
+    while True:
+        sender = client.open(receive="packets")
+        sender.send(pcm)
+        sender.end()
+        list(sender)
+
+
+def _enrol_and_remove(url: str) -> None:
+    folder, client = max((CORPUS / "crowd" / "enrol").iterdir()), Client(url)
+    clips = [read_audio(path, 16_000) for path in folder.iterdir()]
+    while True:
+        client.enroll("newcomer", clips, replace=True, force=True)
+        time.sleep(1)
+        client.remove("newcomer")
+        time.sleep(1)
 
 
 def _load(kind: str, streams: int, seconds: float) -> Load:
@@ -112,6 +151,12 @@ def main() -> None:
             _row("sharing connections", measure(store, _load("sharing connections", 1000, _TARGET_S))),
             _row("with the codec", measure(store, _load("with the codec", 250, _TARGET_S))),
         ]
+        for label, nuisance in (
+            ("with a client that floods it with files", _send_files),
+            ("while speakers are enrolled and removed", _enrol_and_remove),
+        ):
+            spare = shutil.copy(store, store.with_name("spare.db"))
+            rows.append(_row(label, measure(Path(spare), Load(100, 25, 20), nuisance)))
         sweeps = {kind: _sweep(store, kind, step) for kind, step in steps.items()}
         for kind, points in sweeps.items():
             if on_time := [point for point in points if point.on_time]:

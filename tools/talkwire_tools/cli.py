@@ -1,6 +1,7 @@
 """The `talkwire` command."""
 
 import gc
+import io
 import logging
 import os
 import sys
@@ -56,6 +57,8 @@ def main() -> None:
     # The work is in our own kernels; a pool of BLAS threads would only slow the start.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(50_000, 20, 20)  # importing numba would otherwise set off many full collections
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the locale cannot spell
     for package in ("talkwire", "talkwire_nodes", "talkwire_tools"):
         logging.getLogger(package).addHandler(_Notes())
         logging.getLogger(package).setLevel(logging.INFO)
