@@ -90,7 +90,7 @@ def held_out_model() -> type[StandardModel]:
     return model_with({**StandardModel.background(), **fitted("most")})
 
 
-def _house(number: int, samples: Floats) -> Floats:
+def in_house(number: int, samples: Floats) -> Floats:
     """Houses but the first have one room and microphone for all, which makes strangers sound alike."""
     if not number:
         return samples
@@ -108,7 +108,7 @@ def trials(kind: type[StandardModel], house: int, children: bool) -> Trials:
     rng, rows = np.random.default_rng((house, children)), []
     held_out = list(augment.background().items())[HELD_OUT]
     voices = [
-        _house(house, np.concatenate(clips))
+        in_house(house, np.concatenate(clips))
         for name, clips in held_out
         if name.startswith("child") == children
     ]
