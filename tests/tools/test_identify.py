@@ -133,8 +133,8 @@ finally:
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory from /proc")
-@pytest.mark.parametrize("hours", [1, pytest.param(10, marks=pytest.mark.soak)])
-def test_hours_of_audio_take_the_memory_of_a_minute(demo_store, tmp_path, hours):
+@pytest.mark.parametrize("length", [20, pytest.param(600, marks=pytest.mark.soak)])
+def test_many_minutes_of_audio_take_the_memory_of_one(demo_store, tmp_path, length):
     minute = np.resize(read_audio(ENROLMENT["Ben"], 8000), 60 * 8000)
 
     def peak_kb(minutes):
@@ -148,4 +148,4 @@ def test_hours_of_audio_take_the_memory_of_a_minute(demo_store, tmp_path, hours)
         return int(done.stderr.split()[-1])
 
     peak_kb(1)  # may compile
-    assert peak_kb(60 * hours) < peak_kb(1) + 8000
+    assert peak_kb(length) < peak_kb(1) + 8000

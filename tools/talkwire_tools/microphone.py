@@ -3,9 +3,9 @@
 from contextlib import closing
 
 import numpy as np
-from talkwire_nodes.audio.capture import CaptureNode
 
 from talkwire.frames import Block, Floats
+from talkwire_nodes.audio.capture import CaptureNode
 from talkwire_nodes.framing import SPEECH
 from talkwire_nodes.front_end import VadNode
 from talkwire_nodes.resample import Resampler

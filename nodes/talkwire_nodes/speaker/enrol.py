@@ -24,7 +24,7 @@ _LOUDEST = 2.0**20
 _SILENT_PEAK = 1e-4  # -80 dBFS
 _CLIPPED_SHARE = 0.12  # of samples near the peak: about 0.015 in clean speech, and seldom over 0.07
 _MOST_RUNS = 15  # of a few seconds each
-_ALIKE_SHARE, _ALIKE_CONFIDENCE = 0.75, 0.9
+_ALIKE_SHARE, _ALIKE_CONFIDENCE = 0.75, 0.97
 _MEND = "add the audio under that name, or add --force if they are two people"
 
 
