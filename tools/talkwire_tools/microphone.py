@@ -4,7 +4,7 @@ from contextlib import closing
 
 import numpy as np
 
-from talkwire.frames import Block, Floats
+from talkwire.frames import Block, Floats, Format
 from talkwire_nodes.audio.capture import CaptureNode
 from talkwire_nodes.framing import SPEECH
 from talkwire_nodes.front_end import VadNode
@@ -31,7 +31,9 @@ def record_voice(device: str | None, channel: int | None, most_s: float) -> Floa
     capture = CaptureNode(CaptureNode.Settings(device=device, channel=channel))
     parts, heard, speech, last_speech = [np.empty(0, np.float32)], 0, 0, 0
     with closing(capture.read()) as items:
-        resampler = Resampler(next(items).rate, RATE)
+        form = next(items)
+        assert isinstance(form, Format)
+        resampler = Resampler(form.rate, RATE)
         note(f"recording: talk as you usually will for {ENOUGH_SPEECH_S:.0f} s, or read this aloud")
         for line in _PASSAGE:
             note(f"    {line}")
