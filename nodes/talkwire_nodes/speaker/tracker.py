@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba.extending import register_jitable
+from numpy.typing import NDArray
 
 from talkwire.frames import Batch, Event, Floats, Ints
 from talkwire_nodes.framing import SPEECH
@@ -34,18 +36,19 @@ from talkwire_nodes.speaker.model import RATE, Judgement, Model
 
 WINDOWS = np.array((4, 7, 12, 24))
 """In steps of speech."""
-_NAME_MARGINS = np.array((1.0, 0.5, 0.5, 0.0))
-"""For each window, the log-odds above the threshold at which it names the speaker of an unnamed turn."""
-_SWITCH_MARGINS = np.array((1.5, 0.5, 0.0, 0.0))
-"""The same, for taking a turn from someone else."""
-_LOSS_MARGINS = np.array((-np.inf, -np.inf, -3.0, -2.0))
+_NAME_MARGINS = np.array((1.0, 0.5, 0.5, 0.5))
+"""For each window, the log-odds above the threshold at which it names a new speaker."""
+_LOSS_MARGINS = np.array((-np.inf, -np.inf, -2.5, -1.5))
 """The same, below which it says that the named speaker has stopped."""
+_PRESENT_S, _PRESENT_ODDS = 60, 6.0
+"""People talk more than once: for this long after reaching the threshold, their odds are this much higher."""
 _PATIENCE = 12
 """Steps after which a turn with no name is reported as unknown."""
 _CLOSED_SET_ODDS = 2.0
 """Stands in for the log-odds of a threshold of 0, at which every doubt would be a change of speaker."""
 _UNKNOWN, _UNTOLD = -1, -2
 _LABEL, _FIRST = range(2)
+_NAME, _LOSS, _PRESENT = range(3)
 
 
 class _Span(NamedTuple):
@@ -55,6 +58,8 @@ class _Span(NamedTuple):
     total: Totals
     start: int
     end: int
+    present: NDArray[np.bool_]
+    """For each speaker, whether their odds were raised when it ended."""
 
 
 @dataclass
@@ -65,10 +70,10 @@ class _Turn:
     owed: list[_Span] = field(default_factory=list)
     """Earlier speech whose final verdict goes out before the next event."""
 
-    def cut(self, model: Model, total: Totals, position: int) -> None:
+    def cut(self, model: Model, total: Totals, position: int, present_until: Ints) -> None:
         """End the turn where the utterance had this total, unless it holds no speech, and begin the next."""
         if (gained := total - self.before)[-1]:
-            self.owed.append(_Span(model, gained, self.start, position))
+            self.owed.append(_Span(model, gained, self.start, position, present_until > position))
             self.start, self.before = position, total
 
 
@@ -79,6 +84,7 @@ class Tracker:
         self._threshold = threshold
         self._ledger = Ledger(model.width, model.hop, WINDOWS)
         self._labels = np.zeros((1, 2), np.int64)
+        self._present_until: Ints
         self._turns: dict[int, _Turn] = {}
         self._events: list[Event] = []
         self._finals: dict[Model, list[tuple[Event, _Span]]] = {}
@@ -89,6 +95,8 @@ class Tracker:
         """Begin a stream."""
         self._ledger.reset(stream, position)
         self._labels = with_row(self._labels, stream)
+        self._present_until = with_row(self._present_until, stream)
+        self._present_until[stream] = 0
         self._turns.pop(stream, None)
         self._impressions.forget(stream)
 
@@ -97,7 +105,7 @@ class Tracker:
         totals, reached = self._ledger.running, self._ledger.reached
         for stream in self._ledger.restart(model.width).tolist():
             turn = self._turns[stream]
-            turn.cut(self.model, totals[stream], int(reached[stream]))
+            turn.cut(self.model, totals[stream], int(reached[stream]), self._present_until[stream])
             turn.before = 0.0
         self._labels[:] = _UNTOLD, 0
         self._adopt(model)
@@ -116,7 +124,14 @@ class Tracker:
         scores, confidences = _judge(model, sums, frames)
         bests = scores.argmax(1) if model.names else np.full(len(sums), _UNKNOWN)
         self._events, bounds = [], np.zeros(len(batch.bounds), np.int64)
-        state = ledger.totals, ledger.positions, self._labels, self._limits
+        state = (
+            ledger.totals,
+            ledger.positions,
+            self._labels,
+            self._present_until,
+            self._limits,
+            _PRESENT_ODDS,
+        )
         entry = span = 0
         while entry < len(entries):
             entry, span, telling = _watch(
@@ -146,12 +161,13 @@ class Tracker:
     def _adopt(self, model: Model) -> None:
         self.model, self._impressions = model, Impressions(model)
         self._numbers = {name: number for number, name in enumerate(model.names)}
+        self._present_until = np.zeros((len(self._labels), len(model.names)), np.int64)
         threshold = model.threshold if self._threshold is None else self._threshold
         odds = math.log(threshold / max(1 - threshold, 1e-9)) if threshold else _CLOSED_SET_ODDS
-        margins = np.stack((_NAME_MARGINS, _SWITCH_MARGINS, _LOSS_MARGINS))
+        margins = np.stack((_NAME_MARGINS, _LOSS_MARGINS, np.zeros(len(WINDOWS))))
         self._limits = 1 / (1 + np.exp(-odds - margins))
         if not threshold:  # somebody is always named, so only another's lead ends a turn
-            self._limits[2] = np.minimum(self._limits[2], 1e-300)
+            self._limits[_LOSS] = np.minimum(self._limits[_LOSS], 1e-300)
 
     def _begin(self, stream: int, position: int) -> None:
         self._turns[stream] = _Turn(position)
@@ -160,7 +176,7 @@ class Tracker:
 
     def _end(self, stream: int, total: Totals, position: int) -> None:
         turn = self._turns.pop(stream)
-        turn.cut(self.model, total, position)
+        turn.cut(self.model, total, position, self._present_until[stream])
         self._settle(turn, position)
         self._events.append({"type": "speech_end", "time": position / RATE})
 
@@ -170,7 +186,9 @@ class Tracker:
         rival = _UNKNOWN if found.speaker is None else self._numbers[found.speaker]
         if (cut := self._change(stream, number, rival, frames // STEP_FRAMES)) > self._labels[stream, _FIRST]:
             at = stream, cut % HISTORY
-            turn.cut(self.model, ledger.totals[at].copy(), int(ledger.positions[at]))
+            turn.cut(
+                self.model, ledger.totals[at].copy(), int(ledger.positions[at]), self._present_until[stream]
+            )
             self._labels[stream, _FIRST] = cut
         self._labels[stream, _LABEL] = rival
         self._settle(turn, position)
@@ -203,10 +221,11 @@ class Tracker:
         while self._finals:
             model, finals = self._finals.popitem()
             totals = np.array([span.total for _, span in finals])
-            frames = totals[:, -1].astype(np.int64)
-            scores, confidences = _judge(model, totals[:, :-1], frames)
-            for (event, _), *row in zip(finals, scores, confidences.tolist(), frames.tolist(), strict=True):
-                found = as_verdict(model, row[0], row[1], row[2], self._threshold)
+            scores, confidences = _judge(model, totals[:, :-1], totals[:, -1].astype(np.int64))
+            for (event, span), own, confidence in zip(finals, scores, confidences.tolist(), strict=True):
+                if model.names and span.present[own.argmax()]:
+                    confidence = _raised(confidence, _PRESENT_ODDS)
+                found = as_verdict(model, own, confidence, int(span.total[-1]), self._threshold)
                 event.update(_fields(found if model is self.model else self._without_the_removed(found)))
 
     def _without_the_removed(self, found: Verdict) -> Verdict:
@@ -238,6 +257,11 @@ def _judge(model: Model, sums: Floats | Totals, frames: Ints) -> Judgement:
     return Judgement(scores, np.ascontiguousarray(confidences, np.float32))
 
 
+@register_jitable
+def _raised(confidence: float, odds: float) -> float:
+    return confidence * odds / (1 - confidence + confidence * odds)
+
+
 @kernel()
 def _watch(
     entry: int,
@@ -250,7 +274,9 @@ def _watch(
     history: Totals,
     positions: Ints,
     labels: Ints,
+    present_until: Ints,
     limits: Totals,
+    odds: float,
 ) -> tuple[int, int, int]:
     """File checkpoints up to the first that needs an event.
 
@@ -271,9 +297,16 @@ def _watch(
             if steps > age:
                 break
             best, confidence = bests[first + window], confidences[first + window]
-            named = best != label and best >= 0 and confidence >= limits[np.int64(label >= 0), window]
-            doubted = label >= 0 and steps == WINDOWS[window] and limits[2, window] > 0
-            lost = doubted and (best != label or confidence < limits[2, window])
+            if best >= 0:
+                now, sure = entries[entry, POSITION], confidence >= limits[_PRESENT, window]
+                if present_until[stream, best] > now:
+                    confidences[first + window] = _raised(confidence, odds)
+                    confidence = confidences[first + window]
+                if sure:
+                    present_until[stream, best] = now + _PRESENT_S * RATE
+            named = best != label and best >= 0 and confidence >= limits[_NAME, window]
+            doubted = label >= 0 and steps == WINDOWS[window] and limits[_LOSS, window] > 0
+            lost = doubted and (best != label or confidence < limits[_LOSS, window])
             if named or lost or (label == _UNTOLD and steps >= _PATIENCE):
                 return entry, span, first + window
             if steps == number:
