@@ -23,11 +23,11 @@ from talkwire_nodes.speaker.committee import HOP, SHORTEST, CommitteeModel
 from talkwire_nodes.speaker.encoder import open_encoder, windows
 from talkwire_nodes.speaker.identify import speech_runs
 from talkwire_nodes.speaker.model import open_set_confidence
-from talkwire_nodes.speaker.standard import StandardModel
 from talkwire_tools.resemblyzer import convert
 from train import committee_speech as speech
+from train.standard import HELD_OUT, held_out_model
 
-DIMENSIONS, FOLDS = 256, 4
+DIMENSIONS = 256
 LAYER = 256
 """Values in the embedding, and in each layer's mean."""
 PRIOR = 0.05
@@ -37,7 +37,7 @@ STRANGERS_NAMED = 0.025
 
 
 class Scored(NamedTuple):
-    """Trials against speakers whom the projection has not heard. Scores are [trials, speakers]."""
+    """Trials against speakers whom neither model has heard. Scores are [trials, speakers]."""
 
     standard: Floats
     encoder: Floats
@@ -69,17 +69,17 @@ def back_end(examples: speech.Examples, chosen: np.ndarray) -> dict[str, Floats]
 
 
 def score(examples: speech.Examples, listen: speech.Listener) -> list[Scored]:
-    enrolments, trials, folds = [clip for clip, _ in speech.halves()], list(speech.trials()), []
-    plain = fusion.Fusion({})
-    for fold in range(FOLDS):
-        calibrated = fusion.Calibrated(back_end(examples, examples.speakers % FOLDS != fold))
-        speakers = np.arange(fold, len(enrolments), FOLDS)
-        standard = StandardModel.train({str(i): [enrolments[i]] for i in speakers}, lambda done, total: None)
-        enrolled = [listen(windows(speech.speech_of(enrolments[i]))) for i in speakers]
+    held_out = np.isin(examples.speakers, np.unique(examples.speakers)[HELD_OUT])
+    calibrated, plain = fusion.Calibrated(back_end(examples, ~held_out)), fusion.Fusion({})
+    kind, groups = held_out_model(), []
+    for enrolments, trials in speech.households():
+        speakers = np.arange(len(enrolments))
+        standard = kind.train({str(i): [enrolments[i]] for i in speakers}, lambda done, total: None)
+        enrolled = [listen(windows(speech.speech_of(samples))) for samples in enrolments]
         prints = np.stack([calibrated.voiceprint(embeddings) for embeddings in enrolled])
         plain_prints = np.stack([plain.voiceprint(embeddings[:, :LAYER]) for embeddings in enrolled])
         rows = []
-        for trial in (trial for trial in trials if trial.speaker % FOLDS == fold):
+        for trial in trials:
             for run in speech_runs(CommitteeModel, [trial.samples]):
                 if len(run) >= SHORTEST:
                     embeddings = listen(windows(speech.speech_of(trial.samples)))
@@ -92,56 +92,56 @@ def score(examples: speech.Examples, listen: speech.Listener) -> list[Scored]:
                     rows.append(
                         (*scores, speakers == trial.speaker, len(run), trial.condition, trial.seconds)
                     )
-        folds.append(Scored(*map(np.array, zip(*rows, strict=True))))
-    return folds
+        groups.append(Scored(*map(np.array, zip(*rows, strict=True))))
+    return groups
 
 
-def weights(folds: list[Scored]) -> Floats:
+def weights(groups: list[Scored]) -> Floats:
     """[short or long, standard or encoder or constant], which make the sum a log likelihood ratio."""
     terms = [
         np.stack((f.standard, f.encoder, np.ones_like(f.encoder)), 2)[:, :, None]
         * fusion.length_terms(f.frames)[:, None, :, None]
-        for f in folds
+        for f in groups
     ]
-    own = np.concatenate([fold.own.ravel() for fold in folds])
+    own = np.concatenate([group.own.ravel() for group in groups])
     shares = np.where(own, PRIOR / own.mean(), (1 - PRIOR) / (1 - own.mean()))
     fitted = LogisticRegression(C=1e3, fit_intercept=False, max_iter=1000, solver="newton-cholesky")
     fitted.fit(np.concatenate([some.reshape(-1, 6) for some in terms]).astype(np.float64), own, shares)
     return (fitted.coef_.reshape(2, 3) - (0, 0, scipy.special.logit(PRIOR))).astype(np.float32)
 
 
-def plain_weight(folds: list[Scored]) -> float:
+def plain_weight(groups: list[Scored]) -> float:
     def loss(weight: float) -> float:
-        return -sum(scipy.special.log_softmax(f.standard + weight * f.plain, 1)[f.own].sum() for f in folds)
+        return -sum(scipy.special.log_softmax(f.standard + weight * f.plain, 1)[f.own].sum() for f in groups)
 
     return scipy.optimize.minimize_scalar(loss, bounds=(0, 20)).x
 
 
-def threshold(folds: list[Scored], fused: list[Floats]) -> float:
+def threshold(groups: list[Scored], fused: list[Floats]) -> float:
     """The least that few enough strangers reach, for each size of store, condition and length."""
     rng, needed = np.random.default_rng(0), []
     for enrolled in (1, 4, 24):
         confidences, cases = [], []
-        for fold, scores in zip(folds, fused, strict=True):
-            for _ in range(240 // enrolled):
+        for group, scores in zip(groups, fused, strict=True):
+            for _ in range(240 // enrolled if enrolled < scores.shape[1] else 0):
                 chosen = rng.choice(scores.shape[1], enrolled, replace=False)
-                strangers = ~fold.own[:, chosen].any(1)
+                strangers = ~group.own[:, chosen].any(1)
                 confidences.append(open_set_confidence(scores[strangers][:, chosen]))
-                cases.append((10 * fold.conditions + fold.seconds)[strangers])
+                cases.append((10 * group.conditions + group.seconds)[strangers])
         confidence, case = np.concatenate(confidences), np.concatenate(cases)
         needed += [np.quantile(confidence[case == one], 1 - STRANGERS_NAMED) for one in np.unique(case)]
     return max(0.5, *needed)
 
 
-def report(folds: list[Scored], fused: list[Floats], plainly: list[Floats]) -> str:
+def report(groups: list[Scored], fused: list[Floats], plainly: list[Floats]) -> str:
     conditions, seconds = (
-        np.concatenate([getattr(f, key) for f in folds]) for key in ("conditions", "seconds")
+        np.concatenate([getattr(f, key) for f in groups]) for key in ("conditions", "seconds")
     )
-    cases = [(number, length) for length in speech.TRIALS_S[1:] for number in range(len(speech.CONDITIONS))]
-    methods = {"standard": [f.standard for f in folds], "encoder": [f.encoder for f in folds]}
+    cases = [(number, length) for length in (1, 3) for number in range(len(speech.CONDITIONS))]
+    methods = {"standard": [f.standard for f in groups], "encoder": [f.encoder for f in groups]}
     rows = []
     for method, scores in (methods | {"committee": fused, "uncalibrated committee": plainly}).items():
-        right = np.concatenate([s.argmax(1) == f.own.argmax(1) for s, f in zip(scores, folds, strict=True)])
+        right = np.concatenate([s.argmax(1) == f.own.argmax(1) for s, f in zip(scores, groups, strict=True)])
         rows.append(
             [method, *(f"{100 * right[(conditions == c) & (seconds == s)].mean():.1f}" for c, s in cases)]
         )
@@ -151,17 +151,17 @@ def report(folds: list[Scored], fused: list[Floats], plainly: list[Floats]) -> s
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cache", type=Path, help="a file that keeps the embeddings between runs")
-    with tempfile.TemporaryDirectory() as folder:
-        convert(None, file := Path(folder) / "resemblyzer.onnx")
+    with tempfile.TemporaryDirectory() as grouper:
+        convert(None, file := Path(grouper) / "resemblyzer.onnx")
         listen = speech.Listener(open_encoder(str(file)), parser.parse_args().cache)
     examples = speech.examples(listen)
-    folds = score(examples, listen)
+    groups = score(examples, listen)
     listen.save()
-    fitted = {"weights": weights(folds), "plain_weight": np.array(plain_weight(folds), np.float32)}
-    fused = [fusion.Calibrated(fitted).fuse(f.standard, f.encoder, f.frames) for f in folds]
-    plainly = [fusion.Fusion(fitted).fuse(f.standard, f.plain, f.frames) for f in folds]
-    fitted["threshold"] = np.array(threshold(folds, fused), np.float32)
-    print(report(folds, fused, plainly), fitted, sep="\n")
+    fitted = {"weights": weights(groups), "plain_weight": np.array(plain_weight(groups), np.float32)}
+    fused = [fusion.Calibrated(fitted).fuse(f.standard, f.encoder, f.frames) for f in groups]
+    plainly = [fusion.Fusion(fitted).fuse(f.standard, f.plain, f.frames) for f in groups]
+    fitted["threshold"] = np.array(threshold(groups, fused), np.float32)
+    print(report(groups, fused, plainly), fitted, sep="\n")
     projected = back_end(examples, np.ones(len(examples.speakers), bool))
     halved = {name: values.astype(np.float16) for name, values in projected.items()}
     np.savez_compressed(str(fusion.PARAMETERS), allow_pickle=False, **fitted, **halved)

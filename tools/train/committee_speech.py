@@ -1,6 +1,7 @@
 """The background speakers as the committee's encoder hears them: on other days, and in trials."""
 
 import hashlib
+import itertools
 import pickle
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,11 +16,12 @@ from talkwire_nodes.speaker.encoder import WINDOW, Encoder, windows
 from talkwire_nodes.speaker.model import RATE
 from talkwire_nodes.vad.neural import NeuralVad
 from train import augment
+from train.standard import HELD_OUT, HOUSES, in_house
 
 CONDITIONS = ("same recording", "other microphone", "degraded")
 SPEEDS = (1.0, 0.9, 1.1)
 """A voice at another speed counts as another speaker."""
-TRIALS_S = (0.5, 1.0, 3.0)
+TRIALS_S = (0.6, 1.0, 1.0, 3.0)
 _ENROLLED_SHARE = 0.6
 
 
@@ -89,19 +91,18 @@ def examples(listen: Listener) -> Examples:
     return Examples(np.concatenate(embeddings), *np.array(labels).T)
 
 
-def halves() -> Iterator[tuple[Floats, Floats]]:
-    """Each speaker's audio for enrolment, and the rest."""
-    for clips in augment.background().values():
-        samples = np.concatenate(clips)
-        cut = int(_ENROLLED_SHARE * len(samples))
-        yield samples[:cut], samples[cut:]
-
-
-def trials() -> Iterator[Trial]:
-    for speaker, (_, samples) in enumerate(halves()):
-        rng = np.random.default_rng((1, speaker))
-        for condition in (0, 1, 1, 2):
-            heard = recorded(rng, samples, condition)
-            for seconds in (0.5, 1.0, 1.0, 3.0):
-                if len(heard) >= seconds * RATE:
-                    yield Trial(speaker, condition, seconds, augment.excerpt(rng, heard, int(seconds * RATE)))
+def households() -> Iterator[tuple[list[Floats], list[Trial]]]:
+    """Enrolment audio and trials of the speakers who are held out, for adults and children in each house."""
+    held_out = list(augment.background().items())[HELD_OUT]
+    for number, children in itertools.product(range(HOUSES), (False, True)):
+        rng, enrolments, trials = np.random.default_rng((1, number, children)), [], []
+        voices = (np.concatenate(clips) for name, clips in held_out if name.startswith("child") == children)
+        for speaker, voice in enumerate(voices):
+            enrolled, rest = np.split(in_house(number, voice), [int(_ENROLLED_SHARE * len(voice))])
+            enrolments.append(enrolled)
+            for condition in (0, 1, 1, 2):
+                heard = recorded(rng, rest, condition)
+                for seconds in (seconds for seconds in TRIALS_S if seconds * RATE <= len(heard)):
+                    samples = augment.excerpt(rng, heard, int(seconds * RATE))
+                    trials.append(Trial(speaker, condition, seconds, samples))
+        yield enrolments, trials

@@ -12,16 +12,18 @@ import numpy as np
 
 from bench.conversations import Conversation, assess, figures, listen
 from bench.report import table
-from talkwire_nodes.speaker.model import RATE, Voices, model_class
+from talkwire_nodes.speaker.committee import CommitteeModel
+from talkwire_nodes.speaker.model import RATE, Model, Voices
 from train import augment
 from train.committee_speech import recorded
+from train.standard import HELD_OUT, held_out_model
 
 _ENROLLED_S, _SPOKEN_S, _TURNS = 7, 4.9, 14
 
 
 def conversations(count: int = 30) -> Iterator[tuple[Voices, Conversation]]:
     """Four enrolled speakers and a stranger, half of them through another microphone than at enrolment."""
-    voices = [np.concatenate(clips) for clips in augment.background().values()]
+    voices = [np.concatenate(clips) for clips in list(augment.background().values())[HELD_OUT]]
     voices = [samples for samples in voices if len(samples) >= (_ENROLLED_S + _SPOKEN_S) * RATE]
     for seed in range(count):
         rng = np.random.default_rng(seed)
@@ -34,16 +36,22 @@ def conversations(count: int = 30) -> Iterator[tuple[Voices, Conversation]]:
         yield {str(i): [cast[i][: _ENROLLED_S * RATE]] for i in range(4)}, Conversation.join(pieces)
 
 
+def enrol(voices: Voices, encoder: str | None) -> Model:
+    """With a standard model that has never heard these speakers. The committee's discriminant has."""
+    standard = held_out_model().train(voices, lambda done, total: None)
+    if encoder is None:
+        return standard
+    committee = CommitteeModel.train(voices, lambda done, total: None, None, encoder=encoder)
+    committee.standard = standard
+    return committee
+
+
 def main(encoder: str | None = None) -> None:
-    kind, options = (
-        model_class("committee" if encoder else "standard"),
-        {"encoder": encoder} if encoder else {},
-    )
-    outcomes = []
-    for voices, conversation in conversations():
-        model = kind.train(voices, lambda done, total: None, None, **options)
-        outcomes.append(list(assess(conversation, list(listen(model, conversation.samples)))))
-    print(table(("", kind.profile), figures(outcomes).items()))
+    outcomes = [
+        list(assess(conversation, list(listen(enrol(voices, encoder), conversation.samples))))
+        for voices, conversation in conversations()
+    ]
+    print(table(("", "background"), figures(outcomes).items()))
 
 
 if __name__ == "__main__":
