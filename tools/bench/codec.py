@@ -28,9 +28,8 @@ def talkwire(clip: Floats, rate: int, bitrate: int, lose: Loss = list, **setting
 
 def opus(clip: Floats, rate: int, bitrate: int, lose: Loss = list, frame_ms: int = 10) -> tuple[Floats, int]:
     codec = Opus(rate, bitrate, frame_ms)
-    packets = codec.encode(clip)
-    decoded = codec.decode(lose(packets))[codec.lookahead :]
-    return np.pad(decoded, (0, len(clip) - len(decoded))), sum(map(len, packets))
+    packets = codec.encode(np.pad(clip, (0, codec.frame)))  # one more, not counted, brings out the end
+    return codec.decode(lose(packets))[codec.lookahead :][: len(clip)], sum(map(len, packets[:-1]))
 
 
 def row(rate: int, name: str, code: RoundTrip, pesq_target: float = 0, snr_target: float = 0) -> list[str]:

@@ -25,8 +25,8 @@ _NAMES = {
 }
 
 
-def _rbf_correction_bits(training: Array, test: Array, neurons: int = 32) -> float:
-    """Bits a packet that an RBF would save by predicting a pulse itself, from four and their deltas."""
+def _correction_bits(training: Array, test: Array, neurons: int) -> float:
+    """Bits a packet saved by predicting a pulse itself from four and their deltas: linearly, plus an RBF."""
 
     def examples(packets: Array) -> tuple[Array, Array]:
         pulses = packets["pulses"][packets["kind"] != NOISE, :80][:4000]
@@ -36,7 +36,7 @@ def _rbf_correction_bits(training: Array, test: Array, neurons: int = 32) -> flo
 
     def design(inputs: Array) -> Array:
         distances = (inputs**2).sum(1, keepdims=True) - 2 * inputs @ centres.T + (centres**2).sum(1)
-        return np.exp(-distances / 16)
+        return np.hstack((inputs[:, :4], np.exp(-distances / 16)))
 
     rng = np.random.default_rng(0)
     (inputs, targets), (test_inputs, test_targets) = (
@@ -67,6 +67,8 @@ def ablation() -> str:
     changes = {f"without {_NAMES[name]}": bits(everyone - {name}) - whole for name in EVERYONE}
     changes["without either delta"] = bits(everyone - {"delta", "deltas"}) - whole
     changes["with no committee: one scale for the packet"] = bits(set()) - whole
-    changes["with a second RBF, to correct the prediction (estimate)"] = -_rbf_correction_bits(training, test)
+    linear, both = (_correction_bits(training, test, neurons) for neurons in (0, 32))
+    changes["estimate: with a linear correction of the prediction"] = -linear
+    changes["estimate: with an RBF correction, on top of that"] = linear - both
     rows = [(name, f"{change:+.2f}") for name, change in changes.items()]
     return table(("the committee", "change in bits a packet, of 160"), rows)

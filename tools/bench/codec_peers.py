@@ -87,6 +87,6 @@ def g726(samples: Floats, bitrate: int) -> tuple[Floats, int]:
 
 def g722(samples: Floats) -> tuple[Floats, int]:
     """The decoded samples, at 16 kHz and in time with the input, and the bytes spent."""
-    coded = _ffmpeg(to_pcm16(samples).tobytes(), "-f s16le -ar 16000 -i - -f g722")
+    coded = _ffmpeg(to_pcm16(np.pad(samples, (0, _G722_DELAY))).tobytes(), "-f s16le -ar 16000 -i - -f g722")
     decoded = from_pcm16(_ffmpeg(coded, "-f g722 -i - -f s16le"))
-    return np.pad(decoded[_G722_DELAY:], (0, _G722_DELAY))[: len(samples)], len(coded)
+    return decoded[_G722_DELAY:][: len(samples)], len(coded) - _G722_DELAY // 2

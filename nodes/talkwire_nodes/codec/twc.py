@@ -22,7 +22,7 @@ _PATIENCE = 16 * MAX_PAGE_BYTES
 
 
 class TwcWriter:
-    """Encodes samples into a binary file. `close` writes the last page, and leaves the file open."""
+    """Encodes into a binary file, with a new encoder. `close` writes the last page; the file stays open."""
 
     def __init__(self, file: BufferedIOBase, encoder: Encoder) -> None:
         self._file, self._encoder = file, encoder

@@ -21,6 +21,8 @@ from talkwire_nodes.codec.standard.spectrum import WINDOW, window
 
 
 class Choices(NamedTuple):
+    """The values here are only where a search may begin. Those in use are in choices.json."""
+
     # The noise's log spectrum: this share of the signal's, with less of its fine detail and of its slope,
     shaping: float = 0.6
     shaping_detail: float = 0.93
