@@ -48,7 +48,7 @@ class StandardModel(Model):
     """Scores are log odds of each speaker against a stranger."""
 
     profile = "standard"
-    version = 2
+    version = 3
     hop = HOP
 
     def __init__(self, names: Sequence[str], arrays: Mapping[str, NDArray[Any]]) -> None:
