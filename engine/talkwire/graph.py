@@ -173,7 +173,11 @@ def _with_source(nodes: Mapping[str, Any], source: Mapping[str, Any]) -> dict[st
     if len(names) != 1:
         raise TalkwireError(f"a file can stand in for a graph's one source, and this has {len(names)}")
     table = {key: value for key, value in source.items() if value is not None}
-    return {**nodes, names[0]: {**table, "worker": nodes[names[0]].get("worker", MAIN)}}
+    worker = nodes[names[0]].get("worker")
+    if worker is None:
+        # Unlike a microphone, a file need not be kept apart from the work, so it is spared a link.
+        worker = next((other.get("worker", MAIN) for other in nodes.values() if other.get("from") == names[0]), MAIN)
+    return {**nodes, names[0]: {**table, "worker": worker}}
 
 
 def _with_settings(nodes: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
