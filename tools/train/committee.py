@@ -28,12 +28,16 @@ from train import committee_speech as speech
 from train.standard import HELD_OUT, held_out_model
 
 DIMENSIONS = 256
-LAYER = 256
-"""Values in the embedding, and in each layer's mean."""
+ENCODER_SAY = 2
+"""The spread of the encoder's scores over that of the codebooks': its two parts each get an equal say.
+
+A fitted ratio does no better here, and trusts the codebooks too far: they were trained on the same simulated
+channels, and a background speaker has only one real session.
+"""
 PRIOR = 0.05
 """The weight of targets in the calibration."""
-STRANGERS_NAMED = 0.025
-"""Half of the limit, as other speech will differ."""
+STRANGERS_NAMED = 0.03
+"""Below the limit of 0.05, as other speech will differ."""
 
 
 class Scored(NamedTuple):
@@ -53,7 +57,9 @@ def back_end(examples: speech.Examples, chosen: np.ndarray) -> dict[str, Floats]
     """A linear discriminant, shrunk hard because the speakers are few; and the voices in its space."""
     vectors = fusion.add_views(examples.embeddings[chosen])
     mean, variances = vectors.mean(0), vectors.var(0)
-    spread = np.sqrt((variances + variances.reshape(-1, LAYER).mean(1).repeat(LAYER)) / 2)
+    spread = np.sqrt(
+        (variances + variances.reshape(-1, fusion.EMBEDDING).mean(1).repeat(fusion.EMBEDDING)) / 2
+    )
     scaled = (vectors - mean) / spread
     members = (examples.voices[chosen] == np.unique(examples.voices[chosen])[:, None]).astype(np.float32)
     centres = members @ scaled / members.sum(1, keepdims=True)
@@ -64,8 +70,15 @@ def back_end(examples: speech.Examples, chosen: np.ndarray) -> dict[str, Floats]
     projection = (directions[:, -DIMENSIONS:] * ratios[-DIMENSIONS:] ** 0.1 / spread[:, None]).astype(
         np.float32
     )
-    cohort = fusion.unit(members @ fusion.unit((vectors - mean) @ projection))
-    return {"mean": mean, "projection": projection, "cohort": cohort}
+    fitted = {"mean": mean, "projection": projection, "lengths": np.ones(2, np.float32)}
+
+    def cohort() -> Floats:
+        return fusion.unit(members @ fusion.Calibrated(fitted).project(examples.embeddings[chosen]))
+
+    pairs = np.triu_indices(len(members), 1)
+    parts = map(fusion.unit, np.split(cohort(), [DIMENSIONS], 1))
+    fitted["lengths"] = fusion.unit(np.array([(part @ part.T)[pairs].std() ** -0.5 for part in parts]))
+    return fitted | {"cohort": cohort()}
 
 
 def score(examples: speech.Examples, listen: speech.Listener) -> list[Scored]:
@@ -77,7 +90,9 @@ def score(examples: speech.Examples, listen: speech.Listener) -> list[Scored]:
         standard = kind.train({str(i): [enrolments[i]] for i in speakers}, lambda done, total: None)
         enrolled = [listen(windows(speech.speech_of(samples))) for samples in enrolments]
         prints = np.stack([calibrated.voiceprint(embeddings) for embeddings in enrolled])
-        plain_prints = np.stack([plain.voiceprint(embeddings[:, :LAYER]) for embeddings in enrolled])
+        plain_prints = np.stack(
+            [plain.voiceprint(embeddings[:, : fusion.EMBEDDING]) for embeddings in enrolled]
+        )
         rows = []
         for trial in trials:
             for run in speech_runs(CommitteeModel, [trial.samples]):
@@ -87,7 +102,7 @@ def score(examples: speech.Examples, listen: speech.Listener) -> list[Scored]:
                     scores = (
                         standard.judge(sums[None], np.array([len(run)])).scores[0],
                         calibrated.scores(embeddings, prints),
-                        plain.scores(embeddings[:, :LAYER], plain_prints),
+                        plain.scores(embeddings[:, : fusion.EMBEDDING], plain_prints),
                     )
                     rows.append(
                         (*scores, speakers == trial.speaker, len(run), trial.condition, trial.seconds)
@@ -98,16 +113,23 @@ def score(examples: speech.Examples, listen: speech.Listener) -> list[Scored]:
 
 def weights(groups: list[Scored]) -> Floats:
     """[short or long, standard or encoder or constant], which make the sum a log likelihood ratio."""
+
+    def spread(scores: list[Floats]) -> float:
+        others = [(s - s.mean(1, keepdims=True))[~group.own] for s, group in zip(scores, groups, strict=True)]
+        return float(np.concatenate(others).std())
+
+    ratio = ENCODER_SAY * spread([g.standard for g in groups]) / spread([g.encoder for g in groups])
     terms = [
-        np.stack((f.standard, f.encoder, np.ones_like(f.encoder)), 2)[:, :, None]
-        * fusion.length_terms(f.frames)[:, None, :, None]
-        for f in groups
+        np.stack((g.standard + ratio * g.encoder, np.ones_like(g.encoder)), 2)[:, :, None]
+        * fusion.length_terms(g.frames)[:, None, :, None]
+        for g in groups
     ]
     own = np.concatenate([group.own.ravel() for group in groups])
     shares = np.where(own, PRIOR / own.mean(), (1 - PRIOR) / (1 - own.mean()))
     fitted = LogisticRegression(C=1e3, fit_intercept=False, max_iter=1000, solver="newton-cholesky")
-    fitted.fit(np.concatenate([some.reshape(-1, 6) for some in terms]).astype(np.float64), own, shares)
-    return (fitted.coef_.reshape(2, 3) - (0, 0, scipy.special.logit(PRIOR))).astype(np.float32)
+    fitted.fit(np.concatenate([some.reshape(-1, 4) for some in terms]).astype(np.float64), own, shares)
+    slopes, offsets = fitted.coef_.reshape(2, 2).T
+    return np.stack((slopes, ratio * slopes, offsets - scipy.special.logit(PRIOR)), 1).astype(np.float32)
 
 
 def plain_weight(groups: list[Scored]) -> float:
@@ -118,7 +140,7 @@ def plain_weight(groups: list[Scored]) -> float:
 
 
 def threshold(groups: list[Scored], fused: list[Floats]) -> float:
-    """The least that few enough strangers reach, for each size of store, condition and length."""
+    """The least that few enough strangers reach, for each size of store and each length."""
     rng, needed = np.random.default_rng(0), []
     for enrolled in (1, 4, 24):
         confidences, cases = [], []
@@ -127,9 +149,10 @@ def threshold(groups: list[Scored], fused: list[Floats]) -> float:
                 chosen = rng.choice(scores.shape[1], enrolled, replace=False)
                 strangers = ~group.own[:, chosen].any(1)
                 confidences.append(open_set_confidence(scores[strangers][:, chosen]))
-                cases.append((10 * group.conditions + group.seconds)[strangers])
+                cases.append(group.seconds[strangers])
         confidence, case = np.concatenate(confidences), np.concatenate(cases)
-        needed += [np.quantile(confidence[case == one], 1 - STRANGERS_NAMED) for one in np.unique(case)]
+        needed += [np.quantile(confidence[case == one], 1 - STRANGERS_NAMED) for one in (1, 3)]
+    print("thresholds needed, by speakers and length:", np.round(needed, 2))
     return max(0.5, *needed)
 
 

@@ -49,17 +49,17 @@ class WithSamples(Stage):
 
 
 class CommitteeModel(Model):
-    """Evidence is the standard model's, then each speaker's score from the encoder, then their count."""
+    """Evidence is the standard model's; then the encoder's scores, the frames that it heard, and a weight."""
 
     profile = "committee"
-    version = 100 * StandardModel.version + 1
+    version = 100 * StandardModel.version + 2
     hop = HOP
-    context = 48
+    context = 42
 
     def __init__(self, standard: StandardModel, encoder: Encoder | None, prints: Floats) -> None:
         """`prints` has a row for each speaker. With no speakers there need be no encoder."""
         self.standard, self._encoder, self._prints = standard, encoder, prints
-        self.names, self.width = standard.names, standard.width + len(standard.names) + 1
+        self.names, self.width = standard.names, standard.width + len(standard.names) + 2
         self._fusion: Fusion = fusion_for(encoder and encoder.kind)
         self.threshold = self._fusion.threshold(standard.threshold)
 
@@ -119,7 +119,7 @@ class CommitteeModel(Model):
         result = np.zeros(self.width, np.float32)
         if self._encoder:
             scores = self._fusion.scores(self._encoder(windows(frames[:, -HOP:].ravel())), self._prints)
-            result[self.standard.width :] = *scores, 1
+            result[self.standard.width :] = *scores, len(frames), 1
         return result
 
     def summarise(self, frames: Floats) -> Floats:
@@ -129,10 +129,11 @@ class CommitteeModel(Model):
 
     def judge(self, sums: Floats, frames: Ints) -> Judgement:
         alone = self.standard.judge(np.ascontiguousarray(sums[:, : self.standard.width]), frames)
-        heard = (sums[:, -1] > 0.5) & (frames >= SHORTEST)
+        # An impression of more speech than the span holds may be of the speaker before.
+        heard = (sums[:, -1] > 0.5) & (frames >= SHORTEST) & (sums[:, -2] < sums[:, -1] * (frames + 0.5))
         if heard.any():
             means = sums[heard, self.standard.width : -1] / sums[heard, -1:]
-            alone.scores[heard] = self._fusion.fuse(alone.scores[heard], means, frames[heard])
+            alone.scores[heard] = self._fusion.fuse(alone.scores[heard], means[:, :-1], means[:, -1])
             alone.confidence[heard] = self._fusion.confidence(alone.scores[heard], alone.confidence[heard])
         return alone
 

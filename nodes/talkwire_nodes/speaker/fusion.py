@@ -14,6 +14,8 @@ from talkwire_nodes.speaker.encoder import RESEMBLYZER
 from talkwire_nodes.speaker.model import open_set_confidence
 
 PARAMETERS = files("talkwire_nodes.speaker") / "committee.npz"
+EMBEDDING = 256
+"""Values in Resemblyzer's embedding, and in each layer's mean."""
 _NEIGHBOURS = 60
 _HALF_SURE_FRAMES, _LONGEST_FRAMES = 48, 188
 _LEAST_SPREAD = 0.01
@@ -23,7 +25,7 @@ def unit(vectors: Floats) -> Floats:
     return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), np.float32(1e-12))
 
 
-def length_terms(frames: Ints) -> Floats:
+def length_terms(frames: Floats | Ints) -> Floats:
     """[spans, 2]: the shares of the weights for short spans and for long. None counts as over 3 s."""
     counts = np.minimum(frames, _LONGEST_FRAMES).astype(np.float32)[:, None]
     return np.concatenate((np.full_like(counts, _HALF_SURE_FRAMES), counts), 1) / (counts + _HALF_SURE_FRAMES)
@@ -56,8 +58,8 @@ class Fusion:
             prints[:, :-1] @ unit(embeddings).mean(0) / max(prints[:, -1].mean(), np.float32(_LEAST_SPREAD))
         )
 
-    def fuse(self, standard: Floats, scores: Floats, frames: Ints) -> Floats:
-        """[spans, speakers]: log odds against a stranger."""
+    def fuse(self, standard: Floats, scores: Floats, frames: Floats | Ints) -> Floats:
+        """[spans, speakers]: log odds against a stranger. The encoder heard `frames` at a time."""
         return standard + self._parameters["plain_weight"] * (scores - scores.max(1, keepdims=True))
 
     def confidence(self, fused: Floats, standard: Floats) -> Floats:
@@ -65,17 +67,19 @@ class Fusion:
 
 
 class Calibrated(Fusion):
-    """For Resemblyzer's encoder: directions that rooms and microphones move are weighted down first."""
+    """For Resemblyzer's encoder, with a discriminant that weights down what rooms and microphones move."""
 
     def threshold(self, standard: float) -> float:
         return round(float(self._parameters["threshold"]), 3)
 
     def print_size(self, embedding_size: int) -> int:
-        return self._parameters["projection"].shape[1] + 1
+        return self._parameters["cohort"].shape[1] + 1
 
     def project(self, embeddings: Floats) -> Floats:
-        centred = add_views(embeddings) - self._parameters["mean"]
-        return unit(centred @ self._parameters["projection"])
+        """The discriminant's vector, then Resemblyzer's own, at lengths that give the two an equal say."""
+        vectors, (ours, theirs) = add_views(embeddings), self._parameters["lengths"]
+        projected = (vectors - self._parameters["mean"]) @ self._parameters["projection"]
+        return np.hstack((ours * unit(projected), theirs * unit(vectors[:, :EMBEDDING])))
 
     def voiceprint(self, embeddings: Floats) -> Floats:
         """The number is how common such a voice is."""
@@ -86,7 +90,7 @@ class Calibrated(Fusion):
         vectors = self.project(embeddings)
         return 2 * (prints[:, :-1] @ vectors.mean(0)) - prints[:, -1] - self._commonness(vectors).mean()
 
-    def fuse(self, standard: Floats, scores: Floats, frames: Ints) -> Floats:
+    def fuse(self, standard: Floats, scores: Floats, frames: Floats | Ints) -> Floats:
         weights = (length_terms(frames)[:, :, None] * self._parameters["weights"]).sum(1)
         return weights[:, :1] * standard + weights[:, 1:2] * scores + weights[:, 2:]
 

@@ -54,6 +54,13 @@ def test_an_uncalibrated_encoder_never_adds_confidence(trained, talk):
     assert changed > 10 and model.threshold == model.standard.threshold
 
 
+def test_the_encoder_has_no_say_on_less_speech_than_it_heard(trained, said):
+    model, rows = trained("committee"), front_end.extract("committee", said["Ben"])[60:102]
+    sums, frames = np.tile(model.evidence(rows).sum(0) + model.impression(rows), (2, 1)), np.array([41, 42])
+    alone = model.standard.judge(sums[:, : model.standard.width].copy(), frames)
+    assert (model.judge(sums, frames).scores == alone.scores).all(1).tolist() == [True, False]
+
+
 def test_kept_speakers_audio_is_not_read_again(trained, enrolment, small_encoder):
     options = {"encoder": str(small_encoder())}
     kept = CommitteeModel.train(
