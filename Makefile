@@ -2,6 +2,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
+# Tests start hundreds of processes, each of which would otherwise compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint soak bench docs peers
 
@@ -9,9 +11,9 @@ demo: $(VENV)/core.done
 	$(BIN)/talkwire demo
 
 test: $(VENV)/test.done
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
-lint: $(VENV)/test.done $(VENV)/lint.done
+lint: $(VENV)/lint.done
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

@@ -176,7 +176,8 @@ def _with_source(nodes: Mapping[str, Any], source: Mapping[str, Any]) -> dict[st
     worker = nodes[names[0]].get("worker")
     if worker is None:
         # Unlike a microphone, a file need not be kept apart from the work, so it is spared a link.
-        worker = next((other.get("worker", MAIN) for other in nodes.values() if other.get("from") == names[0]), MAIN)
+        takers = [other for other in nodes.values() if other.get("from") == names[0]]
+        worker = takers[0].get("worker", MAIN) if takers else MAIN
     return {**nodes, names[0]: {**table, "worker": worker}}
 
 
