@@ -3,8 +3,9 @@
 import csv
 import math
 import tempfile
-from collections.abc import Iterator, Sequence
-from itertools import groupby
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ from talkwire_tools.timeline import plot_timeline
 READERS = CORPUS / "readers"
 BLOCK, FRAME = RATE // 50, RATE // 100
 SPEECH_RANGE_DB = 30
+ROLES = "first", "second", "third", "nobody"
 
 
 class Turn(NamedTuple):
@@ -138,28 +140,56 @@ def figures(by_conversation: Sequence[list[Outcome]]) -> dict[str, str]:
     }
 
 
-def measure(profile: Profile, **options: str) -> dict[str, str]:
+def overlaps(model: Model, conversation: Conversation, quieter_db: int) -> Iterator[str]:
+    """Whom the final verdicts name in each 10 ms, when each turn is laid over the next one."""
+    for pair in pairwise(turn for turn in conversation.turns if turn.speaker):
+        if pair[0].speaker != pair[1].speaker:
+            length = min(turn.end - turn.start for turn in pair)
+            first, second = (conversation.samples[turn.start :][:length] for turn in pair)
+            mixed = first + second * (first.std() / second.std() * 10 ** (-quieter_db / 20))
+            roles = {pair[0].speaker: "first", pair[1].speaker: "second", None: "nobody"}
+            labels = rttm_labels([event for _, event in listen(model, mixed)], length // FRAME)
+            yield from (roles.get(label, "third") for label in labels)
+
+
+def enrol(names: Iterable[str], profile: Profile, **options: str) -> Model:
+    folders = [READERS / "enrol" / name for name in sorted(names)]
+    voices = {f.name: [read_audio(file, RATE) for file in sorted(f.glob("*.flac"))] for f in folders}
+    return model_class(profile).train(voices, lambda done, total: None, None, **options)
+
+
+def measure(profile: Profile, **options: str) -> tuple[dict[str, str], list[list[str]]]:
+    """The figures for conversations, and the rows for overlap."""
     outcomes: list[list[Outcome]] = []
+    named: dict[int, Counter[str]] = {quieter_db: Counter() for quieter_db in (0, 10)}
     for conversation in conversations():
-        voices = {
-            name: [read_audio(file, RATE) for file in sorted((READERS / "enrol" / name).glob("*.flac"))]
-            for name in sorted({turn.speaker for turn in conversation.turns if turn.speaker})
-        }
-        model = model_class(profile).train(voices, lambda done, total: None, None, **options)
+        model = enrol({turn.speaker for turn in conversation.turns if turn.speaker}, profile, **options)
         heard = list(listen(model, conversation.samples))
         if profile == "standard" and not outcomes:
             plot_timeline((event for _, event in heard), PLOTS / "timeline.png")
         outcomes.append(list(assess(conversation, heard)))
-    return figures(outcomes)
+        for quieter_db, counts in named.items():
+            counts.update(overlaps(model, conversation, quieter_db))
+    rows = [
+        [
+            f"`{profile}`",
+            f"{quieter_db} dB",
+            *(f"{100 * counts[role] / counts.total():.0f} %" for role in ROLES),
+        ]
+        for quieter_db, counts in named.items()
+    ]
+    return figures(outcomes), rows
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        encoder = Path(folder) / "resemblyzer.onnx"
-        convert(None, encoder)
-        standard, committee = measure("standard"), measure("committee", encoder=str(encoder))
+        convert(None, encoder := Path(folder) / "resemblyzer.onnx")
+        standard, overlapping = measure("standard")
+        committee, more_overlapping = measure("committee", encoder=str(encoder))
     rows = [(measured, standard[measured], committee[measured]) for measured in standard]
     publish("live.md", "conversations", table(("", "`standard`", "`committee`"), rows))
+    header = "profile", "second voice quieter by", "names the first", "the second", "someone else", "nobody"
+    publish("live.md", "overlap", table(header, overlapping + more_overlapping))
 
 
 if __name__ == "__main__":

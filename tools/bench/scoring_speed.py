@@ -1,5 +1,6 @@
 """The nearest-code kernel beside faiss and NumPy, and beside the most that the core can do."""
 
+import time
 from collections.abc import Callable
 from functools import partial
 
@@ -7,13 +8,16 @@ import faiss
 import numpy as np
 from threadpoolctl import threadpool_info, threadpool_limits
 
+from bench.conversations import BLOCK, conversations, enrol
 from bench.report import against, cpu_seconds, hardware, publish, table
-from talkwire.frames import Floats
+from talkwire.frames import Batch, Floats
+from talkwire_nodes import front_end
 from talkwire_nodes.kernel import kernel
 from talkwire_nodes.lanes import WIDTH, fma, splat, total
 from talkwire_nodes.speaker.codebooks import Codebooks
 from talkwire_nodes.speaker.model import RATE
 from talkwire_nodes.speaker.paper import CODES, COEFFICIENTS, PaperModel
+from talkwire_nodes.speaker.tracker import Tracker
 
 FRAMES_PER_S = RATE / PaperModel.hop
 BLOCKS = (64, 256, 1024)
@@ -73,6 +77,32 @@ def _twelve_chains(rounds: int, value: float) -> float:
     return total(a + b + c + d + e + f + g + h + i + j + k + m)
 
 
+def live_share(streams: int = 1000, ticks: int = 500) -> str:
+    """The scorer's part of a core, with each stream at a place of its own in the readers' conversations."""
+    talks, random, ids = list(conversations()), np.random.default_rng(0), np.arange(streams)
+    names = sorted({turn.speaker for talk in talks for turn in talk.turns if turn.speaker})[:10]
+    tracker = Tracker(enrol(names, "standard"))
+    rows = np.concatenate([front_end.extract("standard", talk.samples) for talk in talks])
+    for stream in range(streams):
+        tracker.reset(stream)
+    positions, spent, events = random.integers(len(rows) * tracker.model.hop, size=streams), 0.0, 0
+    for tick in range(-100, ticks):  # the first 2 s are not timed
+        first, positions = positions // tracker.model.hop, positions + BLOCK
+        counts = positions // tracker.model.hop - first
+        bounds = np.concatenate(([0], np.cumsum(counts)))
+        picks = np.repeat(first - bounds[:-1], counts) + np.arange(bounds[-1])
+        batch, began = Batch(ids, positions, bounds, rows[picks % len(rows)]), time.process_time()
+        told = tracker.step(batch).data
+        if tick >= 0:
+            spent, events = spent + time.process_time() - began, events + len(told)
+    seconds = ticks * BLOCK / RATE
+    return (
+        f"From features to events, the `standard` scorer serves {streams:,} live conversations in 20 ms "
+        f"blocks with {100 * spent / seconds:.0f} % of one core ({len(names)} speakers enrolled, "
+        f"{events / seconds:,.0f} events a second)."
+    )
+
+
 def main() -> None:
     rounds = 10_000_000
     peak = 12 * WIDTH * rounds / cpu_seconds(partial(_twelve_chains, rounds, 0.5), 5)
@@ -100,14 +130,16 @@ def main() -> None:
     publish(
         "performance.md",
         "scoring_speed",
-        f"## Scoring\n\nSeconds of speech per CPU second, to find each frame's nearest code in every "
+        f"## Scoring\n\n`python -m bench scoring_speed`. Seconds of speech per CPU second, to "
+        f"find each frame's nearest code in every "
         f"speaker's codebook ({CODES} codes x {COEFFICIENTS} dimensions, random values). Each method runs on "
         f"one thread at its best block size. Tuned NumPy folds the norms into one matrix product, laid out "
         f"for the minimum. "
         f"On x86 Talkwire searches in 16-bit integers, which is how it can pass the floating-point peak; "
         f"the peers' distortions are checked to agree within 0.3 %. "
         f"The peak, {2 * peak / 1e9:.0f} GFLOP/s, is measured with 8-lane multiply-adds in registers. "
-        f"{hardware()}, OpenBLAS kernel {' and '.join(sorted(kinds))}.\n\n{table(header, rows)}",
+        f"{hardware()}, OpenBLAS kernel {' and '.join(sorted(kinds))}.\n\n{table(header, rows)}"
+        f"\n\n{live_share()}",
     )
 
 
