@@ -15,6 +15,7 @@ from train import augment, sounds
 from train.augment import excerpt, log_uniform, rms
 
 _SPEECH_BAND = scipy.signal.butter(2, 120, "highpass", fs=RATE, output="sos")
+_NOISE_WEIGHT = 3  # of a scene in which nobody talks
 
 
 def label(clean: Floats) -> Flags:
@@ -32,6 +33,19 @@ def _gain(db: float) -> float:
     return float(10 ** (db / 20))
 
 
+def _weights(voices: Floats, rest: Floats, labels: Flags) -> Floats:
+    """Speech that is drowned does not count: finding it would mean calling any strange noise speech."""
+    if not labels.any():
+        return np.full(len(labels), _NOISE_WEIGHT, np.float32)
+    audible = np.zeros(len(labels), bool)
+    whole = np.stack((voices, rest))
+    for pair in whole, np.diff(whole, prepend=np.float32(0)):  # bass, then treble
+        hops = pair.reshape(2, -1, HOP)
+        voice, noise = scipy.ndimage.uniform_filter1d(np.einsum("ijk,ijk->ij", hops, hops), 15)
+        audible |= voice > noise / 2
+    return (audible | ~labels).astype(np.float32)
+
+
 class Scenes:
     """Varies each recording once, which is the costly part, and then mixes any number of scenes from them."""
 
@@ -41,9 +55,13 @@ class Scenes:
         self.rng = rng
         self.rooms = [augment.room_response(rng) for _ in range(60)]
         self.talkers = [self._talker(*clip) for clip in speech]
-        self.shares = np.array([len(clip) for clip, _ in speech]) / sum(len(clip) for clip, _ in speech)
-        self.recorded = [self._recorded(clip) for clip in noises for _ in range(4)]
+        self.shares = np.sqrt([len(clip) for clip, _ in speech])  # the children's clips are short and many
+        self.shares /= self.shares.sum()
+        self.recorded = [self._recorded(clip) for clip in noises for _ in range(8)]
         self.synthetic = [self._placed(sounds.synthetic(rng), 0.5) for _ in range(300)]
+        self.textures = [
+            self._placed(sounds.ripple(rng, augment.coloured_noise(rng, 7 * RATE)), 0) for _ in range(80)
+        ]
         self.steady = [self._placed(augment.coloured_noise(rng, 10 * RATE), 0) for _ in range(40)]
 
     def _placed(self, sound: Floats, room_share: float) -> Floats:
@@ -61,27 +79,33 @@ class Scenes:
     def _recorded(self, clip: Floats) -> Floats:
         sound = augment.speed(clip, log_uniform(self.rng, 0.65, 1.5))
         sound = sound[::-1] if self.rng.random() < 0.15 else sound
+        sound = sounds.warp(self.rng, sound) if self.rng.random() < 0.35 else sound
+        sound = sounds.ripple(self.rng, sound) if self.rng.random() < 0.35 else sound
         return self._placed(augment.microphone(self.rng, sound, 8), 0.3)
 
     def _pick(self, pool: Sequence[Floats]) -> Floats:
-        return pool[self.rng.integers(len(pool))]
+        return pool[int(self.rng.integers(len(pool)))]
 
-    def scene(self, hops: int) -> tuple[Floats, Flags]:
-        """Audio, and for each of its hops whether anyone talks."""
+    def scene(self, hops: int) -> tuple[Floats, Flags, Floats]:
+        """Audio; and for each of its hops whether anyone talks, and how much an error there counts."""
         rng = self.rng
         audio, labels = np.zeros(hops * HOP, np.float32), np.zeros(hops, bool)
         if rng.random() < 0.68:
             self._talk(audio, labels)
             if rng.random() < 0.6:
                 audio = augment.convolve(audio, self._pick(self.rooms))
+        voices = audio.copy()
         sounds_db = rng.uniform(-25, 3) if labels.any() else 0
         kind = rng.random() * (1.4 if labels.any() else 1)
         if kind < 0.55:
-            audio += excerpt(rng, self._pick(self.recorded), len(audio)) * _gain(sounds_db - 3)
+            for under_db in (3, rng.uniform(3, 15))[: rng.choice([1, 1, 2])]:
+                sound = self._pick(self.recorded if rng.random() < 0.8 else self.textures)
+                audio += excerpt(rng, sound, len(audio)) * _gain(sounds_db - under_db)
         elif kind < 1:
             self._scatter(audio, sounds_db)
         if rng.random() < 0.85:
             self._hiss(audio, -rng.uniform(0, 30) if rng.random() < 0.6 else -rng.uniform(20, 70))
+        weights = _weights(voices, audio - voices, labels)
         if rng.random() < 0.12:  # a bang
             bang = self._pick(self.synthetic)[: int(log_uniform(rng, 0.05, 0.4) * RATE)]
             at = rng.integers(len(audio) // 2)
@@ -89,13 +113,13 @@ class Scenes:
         if rng.random() < 0.1:  # a turn of the gain
             audio[rng.integers(len(audio)) :] *= _gain(rng.uniform(-35, 25))
         if rng.random() < 0.06:  # a muted microphone
-            begin = rng.choice([0, rng.integers(hops)])
+            begin = rng.choice([0, int(rng.integers(hops))])
             end = begin + rng.integers(hops // 2)
             audio[begin * HOP : end * HOP], labels[begin:end] = 0, False
         if rng.random() < 0.08:
             limit = float(np.abs(audio).max()) * log_uniform(rng, 0.05, 1)
             audio = audio.clip(-limit, limit)
-        return augment.telephone(rng, audio) if rng.random() < 0.12 else audio, labels
+        return augment.telephone(rng, audio) if rng.random() < 0.12 else audio, labels, weights
 
     def _talk(self, audio: Floats, labels: Flags) -> None:
         """Turns of a syllable to a sentence, with pauses and overlaps; perhaps under way from the start."""
@@ -103,12 +127,14 @@ class Scenes:
         at = 0 if rng.random() < 0.5 else rng.integers(len(labels) * 2 // 3)
         while at < len(labels):
             voice, speech = self.talkers[rng.choice(len(self.talkers), p=self.shares)]
-            length = min(int(log_uniform(rng, 20, 500)), len(speech), len(labels) - at)
-            begin = rng.integers(len(speech) - length + 1)
+            onsets = np.flatnonzero(speech[1:] & ~speech[:-1])
+            natural = len(onsets) and rng.random() < (0.75 if at else 0.3)
+            begin = max(rng.choice(onsets) - 5, 0) if natural else rng.integers(len(speech) * 3 // 4)
+            length = min(int(log_uniform(rng, 20, 500)), len(speech) - begin, len(labels) - at)
             turn = voice[begin * HOP : (begin + length) * HOP] * _gain(
                 rng.uniform(-12 if rng.random() < 0.85 else -28, 4)
             )
-            fade = np.linspace(0, 1, min(rng.integers(64, 1024), len(turn)))
+            fade = np.linspace(0, 1, min(int(rng.integers(64, 1024)), len(turn)))
             turn[-len(fade) :] *= fade[::-1]
             turn[: len(fade)] *= fade if at else 1
             audio[at * HOP : (at + length) * HOP] += turn
@@ -119,10 +145,10 @@ class Scenes:
         """Sounds one after another: the same again and again, or all different."""
         rng = self.rng
         repeats, pause_s = rng.random() < 0.4, log_uniform(rng, 0.05, 2)
-        at, sound = rng.choice([0, rng.integers(len(audio) // 2)]), None
+        at, sound = rng.choice([0, int(rng.integers(len(audio) // 2))]), None
         while at < len(audio):
             if sound is None or not repeats:
-                sound = self._pick(self.synthetic if rng.random() < 0.75 else self.recorded)
+                sound = self._pick(self.synthetic if rng.random() < 0.6 else self.recorded)
             audio[at : at + len(sound)] += sound[: len(audio) - at] * _gain(level_db + rng.uniform(-10, 2))
             at += int(len(sound) * rng.uniform(0.5, 1) + rng.exponential(pause_s) * RATE)
 

@@ -1,6 +1,7 @@
 """Synthetic sounds that are not speech, to widen what the few recorded noises teach the detector."""
 
 import numpy as np
+import scipy.fft
 import scipy.signal
 from numpy.random import Generator
 from numpy.typing import NDArray
@@ -98,11 +99,69 @@ def _rustle(rng: Generator) -> Curve:
     """Paper, breath or wind: noise whose level wanders."""
     length = int(log_uniform(rng, 0.15, 3) * RATE)
     level = np.exp(rng.uniform(0, 1.5) * wander(rng, length, log_uniform(rng, 2, 100)))
-    return _resonant(rng, coloured_noise(rng, length) * level) * _envelope(rng, length)
+    return _resonant(rng, level * coloured_noise(rng, length)) * _envelope(rng, length)
+
+
+def _burst(rng: Generator) -> Curve:
+    """A bark, a cough or a sneeze: a rough call whose pitch falls, perhaps after a blast of air."""
+    length = int(log_uniform(rng, 0.1, 0.5) * RATE)
+    progress = np.linspace(0, 1, length)
+    bend = rng.uniform(0, 0.5) * np.sin(np.pi * progress**0.6) - rng.uniform(0, 0.6) * progress
+    rough = log_uniform(rng, 0.02, 0.2) * wander(rng, length, 400)
+    voice = _harmonics(rng, log_uniform(rng, 220, 700) * np.exp(bend + rough), rng.uniform(0.3, 1.5))
+    voice += log_uniform(rng, 0.1, 2) * rng.standard_normal(length)
+    voice = _resonant(rng, voice) * _envelope(rng, length, log_uniform(rng, 0.05, 0.5))
+    if rng.random() < 0.5:
+        return voice
+    air = _resonant(rng, rng.standard_normal(int(rng.uniform(0.05, 0.3) * RATE)))
+    return np.r_[air * _envelope(rng, len(air)) * (voice.std() / air.std() * log_uniform(rng, 0.3, 3)), voice]
+
+
+def ripple(rng: Generator, sound: Floats) -> Floats:
+    """Through a gain that wanders in both time and frequency, as water, wind and moving machines sound."""
+    size = 512
+    padded = np.pad(sound, (size // 2, size))
+    taper = np.sin(np.pi * (np.arange(size, dtype=np.float32) + 0.5) / size)
+    spectra = scipy.fft.rfft(np.lib.stride_tricks.sliding_window_view(padded, size)[:: size // 2] * taper)
+    times, bands = int(len(sound) / RATE * log_uniform(rng, 1, 40)) + 2, int(log_uniform(rng, 2, 40))
+    knots = rng.standard_normal((times, bands)) * rng.uniform(0.2, 1.1)
+    by_time = _between(np.linspace(0, times - 1, len(spectra)), knots)
+    gains = np.exp(
+        _between((bands - 1) * np.linspace(0, 1, size // 2 + 1) ** 0.5, by_time.T).T, dtype=np.float32
+    )
+    halves = (scipy.fft.irfft(spectra * gains) * taper).reshape(-1, 2, size // 2)
+    return (halves[1:, 0] + halves[:-1, 1]).ravel()[: len(sound)]
+
+
+def _between(places: Curve, rows: Curve) -> Curve:
+    below = np.minimum(places.astype(int), len(rows) - 2)
+    return rows[below] + (places - below)[:, None] * (rows[below + 1] - rows[below])
+
+
+def warp(rng: Generator, sound: Floats) -> Floats:
+    """Played at a speed that wanders, which bends its pitch."""
+    speeds = np.exp(rng.uniform(0.03, 0.25) * wander(rng, len(sound), log_uniform(rng, 0.5, 5)))
+    places = np.cumsum(speeds)
+    return np.interp(places[places < len(sound)], np.arange(len(sound)), sound).astype(np.float32)
 
 
 def synthetic(rng: Generator) -> Floats:
     """One sound of a random kind, of unit RMS."""
-    kinds = (_call, _call, _call, _engine, _melody, _beep, _knock, _knock, _rustle, _rustle)
+    kinds = (
+        _call,
+        _call,
+        _call,
+        _burst,
+        _burst,
+        _engine,
+        _engine,
+        _melody,
+        _beep,
+        _knock,
+        _knock,
+        _rustle,
+        _rustle,
+    )
     sound = microphone(rng, kinds[rng.integers(len(kinds))](rng).astype(np.float32), 8)
+    sound = ripple(rng, sound) if rng.random() < 0.3 else sound
     return sound / rms(sound)

@@ -9,6 +9,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+import librosa.effects
 import numpy as np
 import torch
 from numpy.random import Generator
@@ -26,6 +27,8 @@ SCENE_HOPS, SCENES_PER_ROUND, PASSES, BATCH = 400, 2048, 2, 32
 LEARNING_RATE = 8e-3
 BAND_CENTRES_HZ = neural.FILTERS.argmax(axis=1) * RATE / WINDOW
 State = tuple[torch.Tensor, torch.Tensor]
+Examples = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
+"""Inputs [scenes, frames, INPUTS], and the labels and weights of the hops that those frames judge."""
 
 
 class Network(torch.nn.Module):
@@ -41,7 +44,9 @@ class Network(torch.nn.Module):
 
     def save(self, path: Path) -> None:
         lstm = self.lstm
-        layers = {name: (part.bias, part.weight) for name, part in self.named_children() if part is not lstm}
+        layers: dict[str, tuple[torch.Tensor, ...]] = {
+            name: (part.bias, part.weight) for name, part in self.named_children() if part is not lstm
+        }
         layers["gates"] = lstm.bias_ih_l0 + lstm.bias_hh_l0, lstm.weight_ih_l0, lstm.weight_hh_l0
         np.savez(
             path, **{name: torch.column_stack(x).T.detach().half().numpy() for name, x in layers.items()}
@@ -53,38 +58,46 @@ def network_inputs(audio: Floats, colouring_db: Floats | float = 0) -> Floats:
     batch = Batch.one(0, 0, audio)
     frames = Framer(WINDOW, HOP).cut(batch)
     rows = neural.filterbank()(frames)
-    rows[:, 1:] += colouring_db
+    rows[:, 1 : 1 + neural.BANDS] += colouring_db
     return neural.relative_levels(
         rows, batch.streams, frames.bounds, np.zeros((1, neural.MEMORY), np.float32)
     )
 
 
+def labelled(rng: Generator, speaker: str, clips: Sequence[Floats]) -> list[tuple[Floats, Flags]]:
+    """An adult's clips may come again at another pace: talkers draw out and hurry more than readers."""
+    paced = [
+        librosa.effects.time_stretch(clip, rate=rng.choice([0.5, 0.6, 0.75, 1.35]), n_fft=WINDOW)
+        for clip in clips
+        if not speaker.startswith("child") and rng.random() < 0.3
+    ]
+    return [(clip, label(clip)) for clip in (*clips, *paced)]
+
+
 def examples(
     rng: Generator, speech: Sequence[tuple[Floats, Flags]], noises: Sequence[Floats], count: int
-) -> tuple[torch.Tensor, torch.Tensor]:
-    """Inputs [scenes, frames, INPUTS], and the labels of the hops that those frames judge."""
+) -> Examples:
     scenes, frames = Scenes(rng, speech, noises), SCENE_HOPS - WINDOW // HOP + 1
-    inputs, labels = (
-        np.empty((count, frames, INPUTS), np.float32),
-        np.empty((count, frames - LAG), np.float32),
-    )
+    inputs = np.empty((count, frames, INPUTS), np.float32)
+    labels, weights = np.empty((2, count, frames - LAG), np.float32)
     for i in range(count):
-        audio, speaking = scenes.scene(SCENE_HOPS)
+        audio, speaking, weight = scenes.scene(SCENE_HOPS)
         colouring_db = 20 * np.log10(augment.colouring(rng, BAND_CENTRES_HZ, 4))
-        inputs[i], labels[i] = network_inputs(audio, colouring_db), speaking[: frames - LAG]
-    return torch.from_numpy(inputs), torch.from_numpy(labels)
+        inputs[i] = network_inputs(audio, colouring_db)
+        labels[i], weights[i] = speaking[: frames - LAG], weight[: frames - LAG]
+    return torch.from_numpy(inputs), torch.from_numpy(labels), torch.from_numpy(weights)
 
 
-def train_round(
-    network: Network, optimisers: Sequence[torch.optim.Optimizer], inputs: torch.Tensor, labels: torch.Tensor
-) -> float:
+def train_round(network: Network, optimisers: Sequence[torch.optim.Optimizer], lesson: Examples) -> float:
     """The mean loss. Some scenes begin in the state that another left, as a stream that never ends must."""
-    state, losses = None, []
+    (inputs, labels, weights), state, losses = lesson, None, []
     for chosen in torch.cat([torch.randperm(len(inputs)) for _ in range(PASSES)]).split(BATCH):
         log_odds, (hidden, cell) = network(inputs[chosen].transpose(0, 1).contiguous(), state)
         carried = torch.rand(BATCH, 1) < 0.3
         state = hidden.detach() * carried, cell.detach() * carried
-        loss = torch.nn.functional.binary_cross_entropy_with_logits(log_odds[LAG:], labels[chosen].T)
+        loss = torch.nn.functional.binary_cross_entropy_with_logits(
+            log_odds[LAG:], labels[chosen].T, weights[chosen].T
+        )
         network.zero_grad()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(network.parameters(), 0.5)
@@ -95,28 +108,29 @@ def train_round(
 
 
 @torch.no_grad()
-def errors(network: Network, inputs: torch.Tensor, labels: torch.Tensor, noises: Sequence[Floats]) -> str:
+def errors(network: Network, test: Examples, noises: Sequence[Floats]) -> str:
+    inputs, labels, weights = test
     called = network(inputs.transpose(0, 1))[0][LAG:].T > 0
     alone = torch.cat([network(torch.from_numpy(network_inputs(clip))[:, None])[0] > 0 for clip in noises])
-    shares = ~called[labels == 1], called[labels == 0], alone
+    shares = ~called[labels * weights > 0], called[labels == 0], alone
     return "missed {:.1%}, false {:.1%}, on noise alone {:.1%}".format(*(x.float().mean() for x in shares))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--hold-out", action="store_true")
-    parser.add_argument("--rounds", type=int, default=80)
+    parser.add_argument("--rounds", type=int, default=60)
     parser.add_argument("--out", type=Path, help="write the parameters here instead")
     options = parser.parse_args()
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
     torch.manual_seed(0)
     rng = np.random.default_rng(0)
-    voices = [[(clip, label(clip)) for clip in clips] for clips in augment.background().values()]
+    voices = [labelled(rng, name, clips) for name, clips in augment.background().items()]
     noises, held_back = augment.recorded_noises(), None
     if options.hold_out:
         other_speech, other_noises = [clip for voice in voices[::7] for clip in voice], noises[::4]
-        held_back = *examples(rng, other_speech, other_noises, 512), other_noises
+        held_back = examples(rng, other_speech, other_noises, 512), other_noises
         voices, noises = (
             [v for i, v in enumerate(voices) if i % 7],
             [n for i, n in enumerate(noises) if i % 4],
@@ -137,7 +151,7 @@ def main() -> None:
     for done in range(options.rounds):
         for optimiser in optimisers:
             optimiser.param_groups[0]["lr"] = LEARNING_RATE * min(1, 1.5 * (1 - done / options.rounds))
-        loss = train_round(network, optimisers, *examples(rng, speech, noises, SCENES_PER_ROUND))
+        loss = train_round(network, optimisers, examples(rng, speech, noises, SCENES_PER_ROUND))
         checked = errors(network, *held_back) if held_back else ""
         print(f"round {done + 1}, {time.process_time():.0f} s: loss {loss:.4f} {checked}", flush=True)
     if options.out or not options.hold_out:

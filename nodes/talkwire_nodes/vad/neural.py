@@ -1,4 +1,7 @@
-"""The default detector: two dense layers and an LSTM on mel levels. tools/train/vad.py trains it."""
+"""The default detector: two dense layers and an LSTM on mel levels and the cepstrum.
+
+tools/train/vad.py trains it.
+"""
 
 import functools
 import math
@@ -26,10 +29,10 @@ from talkwire_nodes.speaker.model import RATE
 from talkwire_nodes.spectrum import FLOOR_DB, Filterbank, cosine_taper, mel_filters
 from talkwire_nodes.vad.marker import Flags, Vad
 
-WINDOW, HOP, BANDS = 512, 256, 48
+WINDOW, HOP, BANDS, PERIODS = 512, 256, 48, 40
 LAG = 5
 """A hop is judged when this many more frames have been heard."""
-INPUTS, WIDE, NARROW, CELLS = 2 * BANDS + 1, 96, 32, 48
+INPUTS, WIDE, NARROW, CELLS = 2 * BANDS + PERIODS + 2, 96, 32, 48
 FILTERS = mel_filters(BANDS, WINDOW, 62.5, 7000, RATE)  # from bin 2, beyond the reach of DC
 PARAMETERS = files("talkwire_nodes.vad") / "neural.npz"
 _RANGE_DB = 75  # below the peak, all is silence
@@ -37,6 +40,7 @@ _LEAD_DB = 50  # the most that the peak stays above a frame, so that a bang does
 _PEAK_DECAY_DB = 3 * HOP / RATE
 _MEAN_FRAMES = 64
 _HYSTERESIS = 1.0  # in log odds
+_MOST_RIPPLE_DB = 6
 _TILE = 4 * WIDTH
 # A stream's memory: each band's mean, then the rest.
 _HIDDEN, _CELL, _PEAK = BANDS, BANDS + CELLS, BANDS + 2 * CELLS
@@ -45,7 +49,15 @@ _HEARD, _SPEAKING, MEMORY = _PEAK + 1, _PEAK + 2, _PEAK + WIDTH
 
 @functools.cache
 def filterbank() -> Filterbank:
-    return Filterbank(cosine_taper(WINDOW), FILTERS)
+    """Mel levels; then how strongly the spectrum below 2 kHz ripples at each pitch period, 1.5 to 11 ms."""
+    bins, periods_s = np.arange(2, 66), (1.5 + np.arange(PERIODS)[:, None] / 4) / 1000
+    taper = np.hanning(96)[16:80]
+    taper /= taper.sum()
+    combs = np.cos(2 * np.pi * periods_s * bins * RATE / WINDOW) * taper
+    combs -= combs.sum(axis=1, keepdims=True) * taper  # so that gain cancels
+    projection = np.zeros((BANDS + PERIODS, BANDS + len(bins)))
+    projection[:BANDS, :BANDS], projection[BANDS:, BANDS:] = np.eye(BANDS), combs
+    return Filterbank(cosine_taper(WINDOW), np.vstack((FILTERS, np.eye(WINDOW // 2 + 1)[bins])), projection)
 
 
 @functools.cache
@@ -77,7 +89,7 @@ def relative_levels(rows: Floats, streams: Ints, bounds: Ints, memory: Floats) -
     """The network's inputs: differences of levels, which gain cancels out of.
 
     Each band against the frame's loudest, each band against its own last second, and the loudest against
-    the recent peak.
+    the recent peak. Then the ripple at each pitch period, and the strongest.
     """
     inputs = np.empty((len(rows), INPUTS), np.float32)
     for block in range(len(streams)):
@@ -100,6 +112,13 @@ def relative_levels(rows: Floats, streams: Ints, bounds: Ints, memory: Floats) -
                 store(out, band, fma(level - splat(loudest), splat(1 / 15), splat(1.5)))
                 store(out, BANDS + band, (level - mean) * splat(1 / 10))
             out[2 * BANDS] = (loudest - peak) / 15 + 1
+            for period in range(0, PERIODS, WIDTH):
+                ripple = maximum(load(levels, BANDS + period), splat(-_MOST_RIPPLE_DB))
+                store(out, 2 * BANDS + 1 + period, minimum(ripple, splat(_MOST_RIPPLE_DB)))
+            strongest = np.float32(-_MOST_RIPPLE_DB)
+            for i in range(2 * BANDS + 1, INPUTS - 1):
+                strongest = out[i] if out[i] > strongest else strongest
+            out[INPUTS - 1] = strongest - 1.5
     return inputs
 
 
