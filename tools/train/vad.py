@@ -9,9 +9,9 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-import librosa.effects
 import numpy as np
 import torch
+from librosa.effects import time_stretch
 from numpy.random import Generator
 
 from talkwire.frames import Batch, Floats
@@ -67,7 +67,7 @@ def network_inputs(audio: Floats, colouring_db: Floats | float = 0) -> Floats:
 def labelled(rng: Generator, speaker: str, clips: Sequence[Floats]) -> list[tuple[Floats, Flags]]:
     """An adult's clips may come again at another pace: talkers draw out and hurry more than readers."""
     paced = [
-        librosa.effects.time_stretch(clip, rate=rng.choice([0.5, 0.6, 0.75, 1.35]), n_fft=WINDOW)
+        time_stretch(clip, rate=rng.choice([0.5, 0.6, 0.75, 1.35]), n_fft=WINDOW)
         for clip in clips
         if not speaker.startswith("child") and rng.random() < 0.3
     ]

@@ -61,12 +61,14 @@ def filterbank() -> Filterbank:
 
 
 @functools.cache
-def _layers() -> tuple[Floats, ...]:
+def _layers() -> tuple[Floats, Floats, Floats, Floats]:
     """Layers are stored as [1 + inputs, outputs], bias first; `_dense` reads them in tiles of outputs."""
     with PARAMETERS.open("rb") as file, np.load(file) as stored:
         layers = [stored[name] for name in ("wide", "narrow", "gates")]
-        tiled = [aligned(layer.reshape(len(layer), -1, _TILE).swapaxes(0, 1)) for layer in layers]
-        return *tiled, aligned(stored["odds"].ravel())
+        wide, narrow, gates = [
+            aligned(layer.reshape(len(layer), -1, _TILE).swapaxes(0, 1)) for layer in layers
+        ]
+        return wide, narrow, gates, aligned(stored["odds"].ravel())
 
 
 class NeuralVad(Vad):
