@@ -140,10 +140,10 @@ def calibration(sets: list[Trials]) -> Floats:
     return (fit.coef_[0] - (0, scipy.special.logit(PRIOR), 0, 0)).reshape(2, 2).astype(np.float32)
 
 
-def threshold(sets: list[Trials], weights: Floats) -> float:
-    """The least that few enough strangers reach, for each size of store and each length from 1 s."""
+def thresholds(sets: list[Trials], weights: Floats) -> Floats:
+    """The least that few enough strangers reach, at 1 s and at 3 s, for each size of store."""
     rng, needed = np.random.default_rng(0), {}
-    for enrolled in (1, 4, 24):
+    for enrolled in standard.STORES:
         confidences, lengths = [], []
         for some in (some for some in sets if some.likeness.shape[1] > enrolled):
             odds = _terms(some) @ weights.ravel()
@@ -158,7 +158,7 @@ def threshold(sets: list[Trials], weights: Floats) -> float:
                 float(np.quantile(confidence[seconds == length], 1 - STRANGERS_NAMED)), 2
             )
     print("thresholds needed, by speakers and seconds:", needed)
-    return max(needed.values())
+    return np.array([max(needed[size, 1], needed[size, 3]) for size in standard.STORES], np.float32)
 
 
 def main() -> None:
@@ -167,12 +167,12 @@ def main() -> None:
     if parser.parse_args().afresh:
         shutil.rmtree(CACHE, ignore_errors=True)
     kind = model_with(
-        fitted("most") | {"calibration": np.zeros((2, 2), np.float32), "threshold": np.zeros((), np.float32)}
+        fitted("most") | {"calibration": np.zeros((2, 2), np.float32), "thresholds": np.zeros(3, np.float32)}
     )
     sets = [trials(kind, house, children) for house in range(HOUSES) for children in (False, True)]
     weights = calibration(sets)
     print("calibration:", weights.tolist())
-    chosen = {"calibration": weights, "threshold": np.array(threshold(sets, weights), np.float32)}
+    chosen = {"calibration": weights, "thresholds": thresholds(sets, weights)}
     np.savez_compressed(str(standard.PARAMETERS), allow_pickle=False, **fitted("all"), **chosen)
 
 

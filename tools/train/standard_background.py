@@ -12,6 +12,7 @@ from talkwire_nodes.speaker.gvq import lbg
 from talkwire_nodes.speaker.standard import PROBES
 from talkwire_nodes.speaker.standard_features import BANDS, MEMORY, shape_rows
 from talkwire_nodes.speaker.standard_frames import CELLS, CEPSTRA, DELTAS, HIDDEN, Describer
+from talkwire_nodes.speaker.standard_rehearsal import LINE_TOP_HZ, line_gain
 from talkwire_nodes.speaker.standard_voices import group_means
 from train import augment
 from train.standard_network import CENTRES_HZ, DCT, Takes
@@ -20,11 +21,12 @@ from train.standard_network import CENTRES_HZ, DCT, Takes
 def heard(rng: Generator, takes: Takes) -> Iterator[Floats]:
     """Feature rows of each take by some microphone, then of two of them by telephone."""
     for i, levels in enumerate([*takes, takes[0], takes[-1]]):
-        gain_db = 20 * np.log10(augment.colouring(rng, CENTRES_HZ, 4))
+        levels = levels + 20 * np.log10(augment.colouring(rng, CENTRES_HZ, 4))
         if i >= len(takes):
-            low, high = rng.uniform(100, 350) / CENTRES_HZ, CENTRES_HZ / rng.uniform(3200, 3900)
-            gain_db = gain_db - 10 * np.log10((1 + low**8) * (1 + high**70))
-        rows = np.column_stack((np.full(len(levels), SPEECH), levels + gain_db)).astype(np.float32)
+            power = 10 ** (levels / 10) * line_gain(rng, CENTRES_HZ) ** 2
+            steps = rng.gamma(2, 0.5, power.shape) * (CENTRES_HZ < LINE_TOP_HZ) * 10 ** -rng.uniform(3.2, 4.5)
+            levels = 10 * np.log10(power + steps * power.mean(1, keepdims=True) + 1e-30)
+        rows = np.column_stack((np.full(len(levels), SPEECH), levels)).astype(np.float32)
         stream, bounds = np.zeros(1, np.int64), np.array([0, len(rows)])
         yield shape_rows(rows, stream, bounds, np.zeros((1, MEMORY), np.float32))
 

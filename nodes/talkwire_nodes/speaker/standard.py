@@ -30,6 +30,8 @@ from talkwire_nodes.speaker.standard_rehearsal import rehearse
 from talkwire_nodes.speaker.standard_voices import GROUPS, Voice, contend, learn
 
 PARAMETERS = files("talkwire_nodes.speaker") / "standard.npz"
+STORES = (1, 4, 24)
+"""The counts of speakers for which a threshold is shipped."""
 PROBES = 16
 """Columns of evidence after the speakers' own: how far the speech lies along the main axes of voices."""
 _ARRAYS = {
@@ -48,13 +50,14 @@ class StandardModel(Model):
     """Scores are log odds of each speaker against a stranger."""
 
     profile = "standard"
-    version = 3
+    version = 4
     hop = HOP
 
     def __init__(self, names: Sequence[str], arrays: Mapping[str, NDArray[Any]]) -> None:
         background, self._arrays = self.background(), dict(arrays)
         self.names, self.width = tuple(names), len(names) + PROBES
-        self.threshold = float(background["threshold"])
+        threshold = np.interp(np.log(len(names) or 1), np.log(STORES), background["thresholds"])
+        self.threshold = round(float(threshold), 2)
         self._describe, self._calibration = Describer(background), background["calibration"]
         weights = np.hstack((background["whitener"] @ arrays["contended"].T, background["probes"]))
         self._by_units = Layer(np.vstack((-background["centre"] @ weights, weights)), np.r_[HIDDEN])

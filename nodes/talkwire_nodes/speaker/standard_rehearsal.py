@@ -11,10 +11,25 @@ from talkwire_nodes.framing import SPEECH
 from talkwire_nodes.speaker.model import RATE
 from talkwire_nodes.speaker.standard_features import Shapes
 
+LINE_TOP_HZ = 3900
+"""Up to here a line carries the noise of its quantiser."""
 _PIECE = 1 << 15  # samples
 _MOST_PIECES = 48  # as recorded, which bounds the time that a speaker takes
-_REHEARSALS = 60
-_PLACES = ("noise", "room", "line", "noise", "", "room noise", "line", "noise", "room", "noise line", "")
+_REHEARSALS = 66
+_PLACES = (
+    "noise",
+    "room",
+    "line",
+    "noise",
+    "",
+    "room noise",
+    "line",
+    "noise",
+    "room",
+    "noise line",
+    "",
+    "line",
+)
 _HZ = np.fft.rfftfreq(_PIECE, 1 / RATE).clip(1).astype(np.float32)
 _OCTAVES = np.log2(1 + _HZ / 100)
 _TIME_S = np.arange(_PIECE, dtype=np.float32) / RATE
@@ -56,9 +71,18 @@ def _elsewhere(rng: Generator, samples: Floats, number: int) -> Floats:
         )
     spectrum *= _colouring(rng, 3)
     if "line" in place:
-        low, high = rng.uniform(100, 350) / _HZ, np.minimum(_HZ / rng.uniform(3300, 3900), 1.4)
-        spectrum /= np.hypot(1, low**4) * np.hypot(1, high**40)
+        spectrum *= line_gain(rng, _HZ)
+        steps = np.fft.rfft(rng.standard_normal(_PIECE, np.float32)) * (_HZ < LINE_TOP_HZ)
+        spectrum += steps * (np.linalg.norm(spectrum) / np.linalg.norm(steps) * 10 ** -rng.uniform(1.7, 2.5))
     return np.fft.irfft(spectrum).astype(np.float32)
+
+
+def line_gain(rng: Generator, hz: Floats) -> Floats:
+    """Of audio at 8 kHz: mostly a telephone line's steep 300 to 3400 Hz, sometimes wider and gentler."""
+    steep = rng.random() < 0.6
+    low_hz, high_hz = rng.uniform((260, 3300), (340, 3500)) if steep else rng.uniform((60, 3400), (300, 3900))
+    low = np.minimum((low_hz / hz) ** (rng.uniform(6, 14) if steep else 3), rng.uniform(100, 1000))
+    return (1 / np.hypot(1, low) / np.hypot(1, np.minimum(hz / high_hz, 1.3) ** 60)).astype(np.float32)
 
 
 def _colouring(rng: Generator, depth_db: float) -> Floats:

@@ -226,3 +226,11 @@ def test_real_readers_are_named_on_another_day_and_strangers_seldom(corpus):
         assert sum(map(str.__eq__, best, model.names)) >= 7
     strangers = sorted((corpus / "readers" / "strangers").iterdir())
     assert sum(identify(model, clips(folder)[0][: 3 * RATE]).speaker is not None for folder in strangers) <= 4
+
+
+def test_the_threshold_falls_as_more_are_enrolled(model):
+    def threshold(count):
+        arrays = {name: values[:1].repeat(count, 0) for name, values in model.arrays().items()}
+        return StandardModel.load([str(i) for i in range(count)], arrays).threshold
+
+    assert 1 > threshold(0) == threshold(1) > threshold(4) > threshold(24) == threshold(40) >= 0.5
