@@ -4,8 +4,9 @@ import os
 import subprocess
 import sys
 import time
+from collections import deque
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from importlib import import_module
 from typing import Any
 
@@ -14,12 +15,14 @@ import scipy.signal
 
 from bench.report import ROOT, against, hardware, publish, table
 from talkwire.frames import Floats
+from talkwire_nodes.audio.devices import Connection, find_device
 from talkwire_nodes.audio.files import read_audio
+from talkwire_nodes.audio.playback import PlaybackNode
 from talkwire_tools import demo_audio
 
 RATE, SECONDS, SETTLING_S, TARGET_MS = 48_000, 20, 3, 60
 BLOCK, PIECE, LONGEST = RATE // 100, RATE // 10, RATE // 2
-STREAM = {"samplerate": RATE, "blocksize": BLOCK, "channels": 2, "latency": 0.03}  # as the nodes ask
+STREAM = {"samplerate": RATE, "blocksize": BLOCK, "channels": 2, "latency": 0.03}
 sys.path.append(str(ROOT / "tests"))
 pulse = import_module("pulse")
 
@@ -70,8 +73,28 @@ def _talkwire(*arguments: str, until: str = "") -> Iterator[str]:
             process.terminate()
 
 
-def _wire(heard: Floats, played: Floats, *_: object) -> None:
-    played[:] = heard
+def _devices_ms(server: Any, speech: Floats) -> float:
+    """The delay of a bare input and output stream, less the block and its wait between the two."""
+    waiting, waits_s = deque[tuple[float, Floats]](), []
+
+    def take(frames: Floats, *_: object) -> None:
+        waiting.append((time.monotonic(), frames.copy()))
+
+    def fill(frames: Floats, *_: object) -> None:
+        frames[:] = 0
+        if waiting:
+            taken_s, frames[:] = waiting.popleft()
+            waits_s.append(time.monotonic() - taken_s)
+
+    buffer_s = PlaybackNode.Settings().buffer_ms / 1000
+    with (
+        closing(Connection(find_device(None, "output"), "output", fill, buffer_s)) as loudspeaker,
+        closing(Connection(find_device(None, "input"), "input", take, buffer_s)) as microphone,
+    ):
+        loudspeaker.start()
+        microphone.start()
+        total_ms = np.nanmedian(_delays_ms(server, speech))
+    return float(total_ms - 1000 * (np.median(waits_s[SETTLING_S * RATE // BLOCK :]) + BLOCK / RATE))
 
 
 def _paths(url: str) -> dict[str, list[str]]:
@@ -92,11 +115,8 @@ def main() -> None:
         raise SystemExit(f"the delay benchmark {reason}")
     speech, results = read_audio(demo_audio.CONVERSATION, RATE)[: SECONDS * RATE], {}
     with pulse.virtual_devices() as server:
-        import sounddevice
-
         os.environ |= dict.fromkeys(("XDG_DATA_HOME", "XDG_CONFIG_HOME"), str(server.folder))
-        with sounddevice.Stream(device=("mouth", "ear"), callback=_wire, **STREAM):
-            devices_ms = np.nanmedian(_delays_ms(server, speech)) - 1000 * BLOCK / RATE
+        devices_ms = _devices_ms(server, speech)
         with _talkwire("run", "server", "--bind", "tcp://127.0.0.1:*", until="listening on") as line:
             for name, commands in _paths(line.split()[-1]).items():
                 with ExitStack() as running:
