@@ -66,9 +66,8 @@ class Graph:
         """
         tables = read_toml(find_config(config))
         try:
-            nodes = convert(tables, Config, "top level").nodes
-            if source:
-                nodes = _with_source(nodes, source)
+            declared = convert(tables, Config, "top level")
+            nodes = _with_source(declared, source) if source else declared.nodes
             nodes = _with_settings(nodes, settings)
             for key, value in defaults(nodes).items() if defaults else ():
                 for name, table in nodes.items():
@@ -168,7 +167,8 @@ def _check_addresses(workers: Mapping[str, WorkerConfig]) -> None:
             )
 
 
-def _with_source(nodes: Mapping[str, Any], source: Mapping[str, Any]) -> dict[str, Any]:
+def _with_source(config: Config, source: Mapping[str, Any]) -> dict[str, Any]:
+    nodes = config.nodes
     names = [name for name, table in nodes.items() if issubclass(node_type(name, table), Source)]
     if len(names) != 1:
         raise TalkwireError(f"a file can stand in for a graph's one source, and this has {len(names)}")
@@ -176,8 +176,9 @@ def _with_source(nodes: Mapping[str, Any], source: Mapping[str, Any]) -> dict[st
     worker = nodes[names[0]].get("worker")
     if worker is None:
         # Unlike a microphone, a file need not be kept apart from the work, so it is spared a link.
-        takers = [other for other in nodes.values() if other.get("from") == names[0]]
-        worker = takers[0].get("worker", MAIN) if takers else MAIN
+        threads = [name for name, found in config.workers.items() if found in ({}, {"kind": "thread"})]
+        takers = (other.get("worker") for other in nodes.values() if other.get("from") == names[0])
+        worker = next((name for name in takers if name in threads), MAIN)
     return {**nodes, names[0]: {**table, "worker": worker}}
 
 

@@ -38,7 +38,7 @@ class Network(NamedTuple):
 
 
 class Outboxes:
-    """Sends never block or drop: the credit that sources wait for is what bounds the queues."""
+    """Sends never block. The credit that sources wait for is what bounds the queues."""
 
     def __init__(self, sender: str, in_main_process: bool, network: Network) -> None:
         self._sender, self._in_main_process, self._network = sender, in_main_process, network
@@ -54,7 +54,14 @@ class Outboxes:
         while self._waiting:
             worker, messages = self._waiting.popitem()
             outbox = self._sockets.get(worker) or self._connect(worker)
-            outbox.send(self._encode((self._sender, self._sent[worker], messages)), copy=False)
+            try:
+                outbox.send(
+                    self._encode((self._sender, self._sent[worker], messages)), zmq.DONTWAIT, copy=False
+                )
+            except (
+                zmq.Again
+            ):  # the peer has closed for good; should another take its place, the count tells it
+                self.forget(worker)
             self._sent[worker] += 1
 
     def forget(self, worker: str) -> None:

@@ -30,7 +30,8 @@ SILENCE_LIMIT_S = 10.0
 
 
 def checksum(graph: Graph) -> int:
-    return zlib.crc32(msgspec.json.encode([list(graph.nodes), graph.edges, list(graph.workers)]))
+    placement = {name: graph.worker_of(name) for name in graph.nodes}
+    return zlib.crc32(msgspec.json.encode([placement, graph.edges, list(graph.workers)]))
 
 
 class Worker:

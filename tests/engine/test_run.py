@@ -83,7 +83,9 @@ def test_a_failing_node_stops_the_run_with_its_name(clip, kind, fault, cause):
     with pytest.raises(TalkwireError, match=f"node 'culprit': .*{cause}"):
         list(Run(faulty_graph(clip, fault, kind)).events())
     assert set(psutil.Process().children()) <= before
-    until(lambda: not any(thread.name == "talkwire-tally" for thread in threading.enumerate()))
+    until(
+        lambda: not {"talkwire-source", "talkwire-tally"} & {thread.name for thread in threading.enumerate()}
+    )
 
 
 def test_a_worker_that_dies_stops_the_run(clip):

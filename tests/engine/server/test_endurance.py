@@ -45,7 +45,8 @@ def footprint(daemon, client):
 
 
 def assert_flat(daemon, client, before, megabytes):
-    until(lambda: footprint(daemon, client)[1] <= before[1], "the file descriptors to be closed")
+    spare = 8  # a worker opens its links when it first has something to say
+    until(lambda: footprint(daemon, client)[1] <= before[1] + spare, "the file descriptors to be closed")
     assert footprint(daemon, client)[0] - before[0] < megabytes * MEGABYTE
 
 
