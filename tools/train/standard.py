@@ -62,9 +62,9 @@ def _cached(name: str, make: Callable[[], Mapping[str, Floats]]) -> dict[str, Fl
 
 def fitted(who: str) -> dict[str, Floats]:
     """All but the calibration, from "all" of the speakers or from "most"."""
+    left_out = range(len(augment.background()))[HELD_OUT] if who == "most" else ()
 
     def people(speeds: int) -> list[standard_network.Takes]:
-        left_out = range(len(_people()))[HELD_OUT] if who == "most" else ()
         return [takes for i, person in enumerate(_people()) if i not in left_out for takes in person[:speeds]]
 
     def network() -> dict[str, Floats]:
@@ -77,7 +77,15 @@ def fitted(who: str) -> dict[str, Floats]:
         matrices = _cached(f"network-{who}", network) | standard_background.codebook(rng, people(1))
         return matrices | standard_background.units(rng, people(3), Describer(matrices))
 
-    return {name: values.astype(np.float16) for name, values in _cached(who, everything).items()}
+    def centred() -> dict[str, Floats]:
+        voices = [
+            np.concatenate(clips)
+            for i, clips in enumerate(augment.background().values())
+            if i not in left_out
+        ]
+        return (matrices := _cached(who, everything)) | standard_background.centres(voices, matrices)
+
+    return {name: values.astype(np.float16) for name, values in _cached(f"centred-{who}", centred).items()}
 
 
 def model_with(parameters: Mapping[str, Floats]) -> type[StandardModel]:

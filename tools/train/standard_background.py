@@ -11,8 +11,8 @@ from talkwire_nodes.speaker.codebooks import Codebooks
 from talkwire_nodes.speaker.gvq import lbg
 from talkwire_nodes.speaker.standard import PROBES
 from talkwire_nodes.speaker.standard_features import BANDS, MEMORY, shape_rows
-from talkwire_nodes.speaker.standard_frames import CELLS, CEPSTRA, DELTAS, HIDDEN, Describer
-from talkwire_nodes.speaker.standard_rehearsal import LINE_TOP_HZ, line_gain
+from talkwire_nodes.speaker.standard_frames import CELLS, CEPSTRA, DELTAS, HIDDEN, VECTOR, Describer, cells_of
+from talkwire_nodes.speaker.standard_rehearsal import LINE_TOP_HZ, line_gain, rehearse
 from talkwire_nodes.speaker.standard_voices import group_means
 from train import augment
 from train.standard_network import CENTRES_HZ, DCT, Takes
@@ -73,3 +73,18 @@ def units(rng: Generator, people: Sequence[Takes], describe: Describer) -> dict[
     white = whitener(scatter / count + 0.05 * np.diag(variances + 0.2 * variances.mean()))
     axes = np.linalg.eigh(np.cov((means @ white).T))[1]
     return {"centre": np.mean(means, 0), "whitener": white, "probes": white @ axes[:, -PROBES:]}
+
+
+def centres(voices: Sequence[Floats], matrices: dict[str, Floats]) -> dict[str, Floats]:
+    """The centres again, from speech rehearsed as in enrolment.
+
+    Whatever rehearsal gives to every speaker must be in the centres, or it would match every stranger too.
+    """
+    describe, hidden = Describer(matrices), []
+    sums, counts = matrices["cell_centres"].astype(float), np.ones(CELLS)
+    for voice in voices:
+        descriptions = describe(np.concatenate(rehearse([voice])))
+        members = (cells_of(descriptions) == np.arange(CELLS)[:, None]).astype(np.float32)
+        sums, counts = sums + members @ descriptions[:, VECTOR], counts + members.sum(1)
+        hidden.append(descriptions[:, HIDDEN].mean(0))
+    return {"cell_centres": sums / counts[:, None], "centre": np.mean(hidden, 0)}

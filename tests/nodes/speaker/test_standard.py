@@ -5,6 +5,7 @@ from talkwire.errors import TalkwireError
 from talkwire.frames import Batch
 from talkwire_nodes import front_end
 from talkwire_nodes.audio.files import read_audio
+from talkwire_nodes.bandlimit import BandLimit
 from talkwire_nodes.resample import Resampler
 from talkwire_nodes.speaker import standard_frames, standard_voices
 from talkwire_nodes.speaker.identify import identify
@@ -224,8 +225,11 @@ def test_real_readers_are_named_on_another_day_and_strangers_seldom(corpus):
             identify(model, hear(clips(corpus / "readers" / "test" / name)[0])).best for name in model.names
         ]
         assert sum(map(str.__eq__, best, model.names)) >= 7
-    strangers = sorted((corpus / "readers" / "strangers").iterdir())
-    assert sum(identify(model, clips(folder)[0][: 3 * RATE]).speaker is not None for folder in strangers) <= 4
+    strangers = [
+        clips(folder)[0][: 3 * RATE] for folder in sorted((corpus / "readers" / "strangers").iterdir())
+    ]
+    for hear in (np.asarray, BandLimit(300, 3400, 301)):
+        assert sum(identify(model, hear(clip)).speaker is not None for clip in strangers) <= 4
 
 
 def test_the_threshold_falls_as_more_are_enrolled(model):
