@@ -173,12 +173,13 @@ def _with_source(config: Config, source: Mapping[str, Any]) -> dict[str, Any]:
     if len(names) != 1:
         raise TalkwireError(f"a file can stand in for a graph's one source, and this has {len(names)}")
     table = {key: value for key, value in source.items() if value is not None}
-    worker = nodes[names[0]].get("worker")
-    if worker is None:
-        # Unlike a microphone, a file need not be kept apart from the work, so it is spared a link.
+    worker = nodes[names[0]].get("worker", MAIN)
+    if worker == MAIN:
+        # Unlike a microphone, a file need not be kept apart from the work, so its takers join main.
         threads = [name for name, found in config.workers.items() if found in ({}, {"kind": "thread"})]
-        takers = (other.get("worker") for other in nodes.values() if other.get("from") == names[0])
-        worker = next((name for name in takers if name in threads), MAIN)
+        fed = [other.get("worker") for other in nodes.values() if other.get("from") == names[0]]
+        joining = [name for name in fed if name in threads]
+        nodes = {n: {**t, "worker": MAIN} if t.get("worker") in joining else t for n, t in nodes.items()}
     return {**nodes, names[0]: {**table, "worker": worker}}
 
 

@@ -66,7 +66,8 @@ class Pump:
                 return False
             item = self._waiting.popleft() if self._waiting else None
             dropped, self._dropped = self._dropped, False
-            self._changed.notify()
+            if len(self._waiting) == 1:  # the reader then works in bursts, as each change of thread is dear
+                self._changed.notify()
         try:
             if isinstance(item, Exception):
                 raise item
@@ -139,6 +140,8 @@ class Pump:
                     del waiting[first]
                     self._dropped = True
             waiting.append(item)
+            if len(waiting) > 1:
+                return
         self._wake()
 
 

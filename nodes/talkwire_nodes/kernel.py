@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
+import numpy as np
 from numba.core import event
 from numba.core.caching import FunctionCache
 from numba.core.runtime import rtsys
@@ -82,3 +83,7 @@ class _FirstRunNotice(event.Listener):
 
 _notice = _FirstRunNotice()
 event.register("numba:compile", _notice)
+
+# Once glibc has freed a block this large it keeps smaller ones for reuse, where it would otherwise map each
+# stage's output afresh, and fault every page of it in.
+np.empty(1 << 23, np.uint8)

@@ -32,7 +32,7 @@ class FileNode(node.Source):
         raw_rate: int | None = None
         """The input has no header: it is 16-bit little-endian mono at this rate."""
         block_samples: Annotated[int, Meta(ge=1, le=1 << 24)] | None = None
-        """Samples a block. Default: 20 ms in real time, 100 ms from a pipe, or else 65,536."""
+        """Samples a block. Default: 20 ms in real time, 100 ms from a pipe, or else 131,072."""
         realtime: bool = False
         """Hand on each block when a microphone would have."""
 

@@ -20,7 +20,7 @@ from talkwire.errors import TalkwireError
 from talkwire.frames import Floats
 from talkwire_nodes.resample import Resampler, check_rate
 
-BLOCK_SAMPLES = 1 << 16
+BLOCK_SAMPLES = 1 << 17
 _LOUDEST = 32768.0  # some programs save floats on the scale of 16-bit integers
 _OPEN_ENDED_BYTES = 0x7E00_0000  # a header that claims more was written to a pipe, before the end was known
 _CLAIMED_BYTES = re.compile(

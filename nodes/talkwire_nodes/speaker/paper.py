@@ -10,6 +10,7 @@ from talkwire.errors import TalkwireError
 from talkwire.frames import Floats, Ints
 from talkwire_nodes import front_end
 from talkwire_nodes.framing import SPEECH
+from talkwire_nodes.kernel import kernel
 from talkwire_nodes.mfcc import Mfcc
 from talkwire_nodes.speaker import gvq
 from talkwire_nodes.speaker.codebooks import Codebooks
@@ -20,6 +21,7 @@ COEFFICIENTS = 16
 TRAINING = gvq.Gvq(group=3, window=0.6, margin=0.5)
 _MOST_FRAMES = 4000  # of one speaker: 64 s, which bounds the time that training takes
 _SHARPNESS = 5.0
+_NEGLIGIBLE = -16.0
 
 
 def speech_vectors(samples: Floats) -> Floats:
@@ -72,10 +74,25 @@ class PaperModel(Model):
 
     def judge(self, sums: Floats, frames: Ints) -> Judgement:
         """Scores are minus the mean distortions. Confidence assumes that an enrolled speaker is talking."""
-        counts = np.maximum(frames, 1).astype(np.float32)[:, None]
-        scores = sums / -counts
-        if not self.names:
-            return Judgement(scores, np.zeros(len(sums), np.float32))
-        best = scores.max(1, keepdims=True)
-        margins = (scores - best) * (_SHARPNESS * np.sqrt(counts) / np.maximum(-best, 1e-6))
-        return Judgement(scores, 1 / np.exp(np.maximum(margins, -30)).sum(1))
+        found = Judgement(np.empty(sums.shape, np.float32), np.zeros(len(sums), np.float32))
+        if self.names:
+            _judge(np.ascontiguousarray(sums, np.float32), np.asarray(frames, np.int64), *found)
+        return found
+
+
+@kernel()
+def _judge(sums: Floats, frames: Ints, scores: Floats, confidences: Floats) -> None:
+    """A softmax over each speaker's distortion as a share of the least, sharper with more frames."""
+    for span in range(len(sums)):
+        own, row, count, total = sums[span], scores[span], np.float32(max(frames[span], 1)), 0.0
+        for speaker in range(len(row)):
+            row[speaker] = own[speaker] / -count
+        best = row[0]
+        for speaker in range(len(row)):
+            best = row[speaker] if row[speaker] > best else best
+        sharpness = np.float32(_SHARPNESS * np.sqrt(count) / max(-best, 1e-6))
+        least = np.float32(best + _NEGLIGIBLE / sharpness)
+        for speaker in range(len(row)):
+            if row[speaker] >= least:
+                total += np.exp((row[speaker] - best) * sharpness)
+        confidences[span] = 1 / total

@@ -7,7 +7,7 @@ changed, and writes the events.
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numba.extending import register_jitable
@@ -90,6 +90,9 @@ class Tracker:
         self._finals: dict[Model, list[tuple[Event, _Span]]] = {}
         self._adopt(model)
         self.reset()
+        # Compiled now, as the first change of speaker would otherwise wait for them.
+        _fill_pieces(self._ledger.totals[0], 0, nothing := np.empty((0, 0), np.float32))
+        _sharpest_rise(nothing, _UNKNOWN, _UNKNOWN)
 
     def reset(self, stream: int = 0, position: int = 0) -> None:
         """Begin a stream."""
@@ -199,15 +202,13 @@ class Tracker:
         label, first = self._labels[stream].tolist()
         if label < 0 and (rival < 0 or number - first <= steps + _PATIENCE // 2):
             return first
-        numbers = np.arange(max(first, number - HISTORY + 1), number + 1)
-        if len(numbers) < 4:
+        oldest = max(first, number - HISTORY + 1)
+        if number - oldest < 3:
             return first
-        pieces = np.diff(self._ledger.totals[stream, numbers % HISTORY, :-1], axis=0)
+        pieces = np.empty((number - oldest, self.model.width), np.float32)
+        _fill_pieces(self._ledger.totals[stream], oldest, pieces)
         scores = _judge(self.model, pieces, np.full(len(pieces), STEP_FRAMES)).scores
-        lead: Any = (scores[:, rival] if rival >= 0 else 0) - (scores[:, label] if label >= 0 else 0)
-        before = np.arange(1, len(lead))
-        rise = -np.cumsum(lead - np.mean(lead))[:-1] / np.sqrt(before * (len(lead) - before))
-        return int(numbers[1 + rise.argmax()])
+        return oldest + _sharpest_rise(np.ascontiguousarray(scores, np.float32), rival, label)
 
     def _settle(self, turn: _Turn, position: int) -> None:
         for span in turn.owed:
@@ -255,6 +256,33 @@ def _judge(model: Model, sums: Floats | Totals, frames: Ints) -> Judgement:
         return Judgement(np.empty((len(sums), len(model.names)), np.float32), np.zeros(len(sums), np.float32))
     scores, confidences = model.judge(np.ascontiguousarray(sums, np.float32), frames)
     return Judgement(scores, np.ascontiguousarray(confidences, np.float32))
+
+
+@kernel()
+def _fill_pieces(history: Totals, oldest: int, pieces: Floats) -> None:
+    """The evidence between each checkpoint and the next, from the oldest on."""
+    for step in range(len(pieces)):
+        before, after = history[(oldest + step) % HISTORY], history[(oldest + step + 1) % HISTORY]
+        for j in range(pieces.shape[1]):
+            pieces[step, j] = after[j] - before[j]
+
+
+@kernel()
+def _sharpest_rise(scores: Floats, rival: int, label: int) -> int:
+    """How many steps lie before the likeliest rise in the rival's mean lead. An unknown voice scores 0."""
+    count, mean, below = len(scores), 0.0, 0.0
+    rises = np.full(count + 1, -np.inf)
+    for step in range(count):
+        mean += _lead(scores[step], rival, label) / count
+    for before in range(1, count):
+        below += mean - _lead(scores[before - 1], rival, label)
+        rises[before] = below / np.sqrt(before * (count - before))
+    return int(rises.argmax())
+
+
+@register_jitable
+def _lead(scores: Floats, rival: int, label: int) -> float:
+    return (scores[rival] if rival >= 0 else 0.0) - (scores[label] if label >= 0 else 0.0)
 
 
 @register_jitable
