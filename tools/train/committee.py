@@ -22,7 +22,7 @@ from talkwire_nodes.speaker import fusion
 from talkwire_nodes.speaker.committee import HOP, SHORTEST, CommitteeModel
 from talkwire_nodes.speaker.encoder import open_encoder, windows
 from talkwire_nodes.speaker.identify import speech_runs
-from talkwire_nodes.speaker.model import open_set_confidence
+from talkwire_nodes.speaker.model import STORES, open_set_confidence
 from talkwire_tools.resemblyzer import convert
 from train import committee_speech as speech
 from train.standard import HELD_OUT, held_out_model
@@ -139,10 +139,10 @@ def plain_weight(groups: list[Scored]) -> float:
     return scipy.optimize.minimize_scalar(loss, bounds=(0, 20)).x
 
 
-def threshold(groups: list[Scored], fused: list[Floats]) -> float:
-    """The least that few enough strangers reach, for each size of store and each length."""
+def thresholds(groups: list[Scored], fused: list[Floats]) -> Floats:
+    """The least that few enough strangers reach, at 1 s and at 3 s, for each size of store."""
     rng, needed = np.random.default_rng(0), []
-    for enrolled in (1, 4, 24):
+    for enrolled in STORES:
         confidences, cases = [], []
         for group, scores in zip(groups, fused, strict=True):
             for _ in range(240 // enrolled if enrolled < scores.shape[1] else 0):
@@ -153,7 +153,7 @@ def threshold(groups: list[Scored], fused: list[Floats]) -> float:
         confidence, case = np.concatenate(confidences), np.concatenate(cases)
         needed += [np.quantile(confidence[case == one], 1 - STRANGERS_NAMED) for one in (1, 3)]
     print("thresholds needed, by speakers and length:", np.round(needed, 2))
-    return max(0.5, *needed)
+    return np.reshape(needed, (-1, 2)).max(1).round(2).astype(np.float32)
 
 
 def report(groups: list[Scored], fused: list[Floats], plainly: list[Floats]) -> str:
@@ -183,7 +183,7 @@ def main() -> None:
     fitted = {"weights": weights(groups), "plain_weight": np.array(plain_weight(groups), np.float32)}
     fused = [fusion.Calibrated(fitted).fuse(f.standard, f.encoder, f.frames) for f in groups]
     plainly = [fusion.Fusion(fitted).fuse(f.standard, f.plain, f.frames) for f in groups]
-    fitted["threshold"] = np.array(threshold(groups, fused), np.float32)
+    fitted["thresholds"] = thresholds(groups, fused)
     print(report(groups, fused, plainly), fitted, sep="\n")
     projected = back_end(examples, np.ones(len(examples.speakers), bool))
     halved = {name: values.astype(np.float16) for name, values in projected.items()}

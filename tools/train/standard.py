@@ -21,7 +21,7 @@ from sklearn.linear_model import LogisticRegression
 from talkwire.frames import Floats, Ints
 from talkwire_nodes.speaker import standard
 from talkwire_nodes.speaker.identify import speech_runs
-from talkwire_nodes.speaker.model import RATE, open_set_confidence
+from talkwire_nodes.speaker.model import RATE, STORES, open_set_confidence
 from talkwire_nodes.speaker.standard import StandardModel, likeness, shortness
 from talkwire_nodes.speaker.standard_frames import Describer
 from train import augment, standard_background, standard_network
@@ -151,7 +151,7 @@ def calibration(sets: list[Trials]) -> Floats:
 def thresholds(sets: list[Trials], weights: Floats) -> Floats:
     """The least that few enough strangers reach, at 1 s and at 3 s, for each size of store."""
     rng, needed = np.random.default_rng(0), {}
-    for enrolled in standard.STORES:
+    for enrolled in STORES:
         confidences, lengths = [], []
         for some in (some for some in sets if some.likeness.shape[1] > enrolled):
             odds = _terms(some) @ weights.ravel()
@@ -166,7 +166,7 @@ def thresholds(sets: list[Trials], weights: Floats) -> Floats:
                 float(np.quantile(confidence[seconds == length], 1 - STRANGERS_NAMED)), 2
             )
     print("thresholds needed, by speakers and seconds:", needed)
-    return np.array([max(needed[size, 1], needed[size, 3]) for size in standard.STORES], np.float32)
+    return np.array([max(needed[size, 1], needed[size, 3]) for size in STORES], np.float32)
 
 
 def main() -> None:

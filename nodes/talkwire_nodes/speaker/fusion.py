@@ -11,7 +11,7 @@ import numpy as np
 
 from talkwire.frames import Floats, Ints
 from talkwire_nodes.speaker.encoder import RESEMBLYZER
-from talkwire_nodes.speaker.model import open_set_confidence
+from talkwire_nodes.speaker.model import Model, open_set_confidence, threshold_for
 
 PARAMETERS = files("talkwire_nodes.speaker") / "committee.npz"
 EMBEDDING = 256
@@ -40,8 +40,8 @@ class Fusion:
     def __init__(self, parameters: Mapping[str, Floats]) -> None:
         self._parameters = parameters
 
-    def threshold(self, standard: float) -> float:
-        return standard
+    def threshold(self, standard: Model) -> float:
+        return standard.threshold
 
     def print_size(self, embedding_size: int) -> int:
         return embedding_size + 1
@@ -69,8 +69,8 @@ class Fusion:
 class Calibrated(Fusion):
     """For Resemblyzer's encoder, with a discriminant that weights down what rooms and microphones move."""
 
-    def threshold(self, standard: float) -> float:
-        return round(float(self._parameters["threshold"]), 3)
+    def threshold(self, standard: Model) -> float:
+        return threshold_for(len(standard.names), self._parameters["thresholds"])
 
     def print_size(self, embedding_size: int) -> int:
         return self._parameters["cohort"].shape[1] + 1

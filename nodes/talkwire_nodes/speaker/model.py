@@ -11,6 +11,8 @@ from talkwire.frames import Floats, Ints
 from talkwire_nodes.stage import Stage
 
 RATE = 16_000
+STORES = (1, 4, 24)
+"""The counts of speakers for which a threshold is shipped."""
 Profile = Literal["standard", "paper", "committee"]
 Voices = Mapping[str, Sequence[Floats]]
 """Each speaker's enrolment clips at `RATE`. The store's mapping reads clips only when asked for them."""
@@ -89,6 +91,10 @@ def open_set_confidence(odds: Floats) -> Floats:
     best = odds.max(1, initial=-60)
     rivals = np.exp(np.maximum(odds - best[:, None], -60)).sum(1)
     return np.minimum(rivals, 1) / np.maximum(rivals + odds.shape[1] * np.exp(-np.minimum(best, 60)), 1)
+
+
+def threshold_for(speakers: int, shipped: Floats) -> float:
+    return round(float(np.interp(np.log(speakers or 1), np.log(STORES), shipped)), 2)
 
 
 def model_class(profile: Profile) -> type[Model]:

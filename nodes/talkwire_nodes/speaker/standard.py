@@ -13,7 +13,14 @@ from numpy.typing import NDArray
 
 from talkwire.errors import TalkwireError
 from talkwire.frames import Floats, Ints
-from talkwire_nodes.speaker.model import Judgement, Model, Progress, Voices, open_set_confidence
+from talkwire_nodes.speaker.model import (
+    Judgement,
+    Model,
+    Progress,
+    Voices,
+    open_set_confidence,
+    threshold_for,
+)
 from talkwire_nodes.speaker.standard_features import HOP, Shapes
 from talkwire_nodes.speaker.standard_frames import (
     CELLS,
@@ -30,8 +37,6 @@ from talkwire_nodes.speaker.standard_rehearsal import rehearse
 from talkwire_nodes.speaker.standard_voices import GROUPS, Voice, contend, learn
 
 PARAMETERS = files("talkwire_nodes.speaker") / "standard.npz"
-STORES = (1, 4, 24)
-"""The counts of speakers for which a threshold is shipped."""
 PROBES = 16
 """Columns of evidence after the speakers' own: how far the speech lies along the main axes of voices."""
 _ARRAYS = {
@@ -56,8 +61,7 @@ class StandardModel(Model):
     def __init__(self, names: Sequence[str], arrays: Mapping[str, NDArray[Any]]) -> None:
         background, self._arrays = self.background(), dict(arrays)
         self.names, self.width = tuple(names), len(names) + PROBES
-        threshold = np.interp(np.log(len(names) or 1), np.log(STORES), background["thresholds"])
-        self.threshold = round(float(threshold), 2)
+        self.threshold = threshold_for(len(names), background["thresholds"])
         self._describe, self._calibration = Describer(background), background["calibration"]
         weights = np.hstack((background["whitener"] @ arrays["contended"].T, background["probes"]))
         self._by_units = Layer(np.vstack((-background["centre"] @ weights, weights)), np.r_[HIDDEN])
