@@ -36,6 +36,8 @@ class Run:
         self.graph, self._restart = graph, restart
         self.waiting: deque[Output] = deque()
         self.busy_s: dict[str, float] = dict.fromkeys(graph.nodes, 0.0)
+        self.loads: dict[str, float] = {}
+        """The share of the latest second that each worker spent in its nodes."""
         self.restarts = 0
         self.on_stream_failed: Callable[[int, str], None] = lambda stream, reason: None
         self._id = secrets.token_hex(8)
@@ -174,6 +176,7 @@ class Run:
                     self._check_restartable(worker, f"worker '{worker}' lost its state", counts=False)
                     self._tell_sources(m.Resume([worker]))
             case m.Pulse(worker, busy_s):
+                self.loads[worker] = sum(spent - self.busy_s[node] for node, spent in busy_s.items())
                 self.busy_s |= busy_s
                 self._note_pulse(worker)
             case m.Finished(source):

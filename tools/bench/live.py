@@ -162,7 +162,7 @@ def main() -> None:
             if on_time := [point for point in points if point.on_time]:
                 rows.append(_row(f"most on time, {kind}", on_time[-1]))
         offered = 2 * sweeps["sharing connections"][-1].admitted
-        crowded = measure(store, Load(offered, offered // 4, 20, ramp_s=offered / 100))
+        crowded = measure(store, Load(offered, offered // 8, 20, ramp_s=offered / 100))
         rows.append(_row(f"{offered:,} offered, 100 a second", crowded))
     _plot(sweeps)
     header = (

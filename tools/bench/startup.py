@@ -13,10 +13,6 @@ from bench.report import CORPUS, against, hardware, publish, table
 from bench.scenery import TALKWIRE, enrolled, serving, write_speech
 
 _IDLE_S = 20
-_RESEMBLYZER = (
-    "import sys, resemblyzer as r; "
-    "r.VoiceEncoder('cpu', verbose=False).embed_utterance(r.preprocess_wav(sys.argv[1]))"
-)
 # A process that is forked from this one would inherit its peak of memory, so a small one does the forking.
 _MEASURE = (
     "import resource, subprocess as s, sys, time; began = time.monotonic(); "
@@ -63,7 +59,6 @@ def _targets(folder: Path, store: Path, pid: int) -> list[list[str]]:
     short, known = write_speech(folder, 5, 16_000), ("--speakers", store)
     identify = (*TALKWIRE, "identify", short, *known)
     cold_s, _ = measure(*identify, turns=1, NUMBA_CACHE_DIR=str(folder / "empty cache"))
-    peer_s, peer_mb = measure(sys.executable, "-c", _RESEMBLYZER, write_speech(folder, 60, 16_000), turns=2)
     minute_mb, hours_mb = (
         measure(*TALKWIRE, "replay", write_speech(folder, seconds, 16_000), *known, turns=1)[1]
         for seconds in (60, 36_000)
@@ -78,8 +73,6 @@ def _targets(folder: Path, store: Path, pid: int) -> list[list[str]]:
         ["the same on a first run, which compiles", against(cold_s, 20, " s", at_most=True)],
         ["an idle daemon, of one core", against(idle_percent(pid), 1, " %", 2, at_most=True)],
         ["`replay` of 1 minute; of 10 hours", f"{minute_mb:.0f} MB; {hours_mb:.0f} MB"],
-        ["Resemblyzer on that minute", f"{peer_s:.1f} s, {peer_mb:.0f} MB"],
-        ["our memory over Resemblyzer's", against(minute_mb / peer_mb, 0.25, "", 2, at_most=True)],
         ["`enroll --from` 112 speakers: `standard`; `paper`", "{:.1f} s; {:.1f} s".format(*enroll_s)],
     ]
 

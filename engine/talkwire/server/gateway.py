@@ -139,7 +139,7 @@ class Gateway:
     def _admit(self) -> None:
         if len(self.channels) >= self._limit:
             raise Refused("capacity", f"the daemon has its limit of {self._limit} streams")
-        if len(self.channels) >= _ALWAYS_ADMITTED and self._metrics.near_capacity():
+        if len(self.channels) >= _ALWAYS_ADMITTED and self._metrics.near_capacity(self._run):
             raise Refused("capacity", "another stream would make those that are running late")
 
     def _listen(self, session: Session, request: p.Listen) -> None:
@@ -212,16 +212,18 @@ class Gateway:
         self._deliver()  # before any stream's id is used again
         if receipt.since is not None and receipt.live_blocks:
             self._metrics.add_latency(time.monotonic() - receipt.since, receipt.live_blocks)
+        gone = []
         for flow in receipt.flows:
             leg: Leg = flow.owner
             leg.channel.acknowledge()
-            if flow.end_serial and self._legs.get(flow.stream.id) is leg:
-                self._retire_if_gone(leg)
+            stream = flow.stream.id
+            if flow.end_serial and stream not in leg.intake.feed.flows and self._legs.get(stream) is leg:
+                gone.append(self._legs.pop(stream))
+        for leg in gone:  # only now, as a listener that this wakes may open a leg under one of their ids
+            self._retire(leg)
 
-    def _retire_if_gone(self, leg: Leg) -> None:
-        if leg.flow.stream.id in leg.intake.feed.flows:
-            return
-        channel = self._legs.pop(leg.flow.stream.id).channel
+    def _retire(self, leg: Leg) -> None:
+        channel = leg.channel
         channel.legs.remove(leg)
         if channel.legs:
             return

@@ -13,8 +13,11 @@ from talkwire.server.door import Door
 BUCKETS_S = [1e-4 * 2 ** (step / 4) for step in range(68)]
 """Upper edges, from 0.1 ms to 11 s."""
 _RECENT_S = 10
-_HEADROOM = 0.4
-"""Streams are admitted while the mean latency is under this share of the deadline."""
+_LATENCY_SHARE, _BUSY_LOAD = 0.4, 0.65
+"""Streams are admitted while the mean latency is under this share of the deadline; half, if a worker is busy.
+
+Latency alone warns too late, and load alone too early: a worker fills its time with small batches.
+"""
 _MEAN_OVER_S = 0.25
 
 
@@ -43,8 +46,9 @@ class Metrics:
         self._gaps[gap["cause"]] += 1
         self._lost_s[gap["cause"]] += gap["end"] - gap["time"]
 
-    def near_capacity(self) -> bool:
-        return self._mean_s > _HEADROOM * self.deadline_s and time.monotonic() - self._mean_at < 1
+    def near_capacity(self, run: Run) -> bool:
+        share = _LATENCY_SHARE / 2 if max(run.loads.values(), default=0) > _BUSY_LOAD else _LATENCY_SHARE
+        return self._mean_s > share * self.deadline_s and time.monotonic() - self._mean_at < 1
 
     def begin(self, run: Run) -> None:
         self.deadline_s = run.graph.deadline_s

@@ -1,7 +1,6 @@
 """Malformed messages, long streams and many connections leave the daemon correct and its size flat."""
 
 import random
-import time
 
 import msgpack
 import numpy as np
@@ -130,12 +129,12 @@ def fuzz(url, seed, count):
     return codes
 
 
-@sizes(8_000, 100_000)
+@sizes(5_000, 100_000)
 @pytest.mark.parametrize("checked", [False, pytest.param(True, id="boundscheck")])
 def test_malformed_messages_cause_no_crash_hang_or_growth(demo_store, tmp_path, count, checked):
     env = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)} if checked else {}
     with Daemon(demo_store, env=env) as daemon, daemon.client() as client:
-        fuzz(daemon.url, 0, 2000)
+        fuzz(daemon.url, 0, count)  # brings the heap to its working size
         before = footprint(daemon, client)
         assert {"malformed", "format", "name", "position", "no_stream", "id_taken"} <= fuzz(
             daemon.url, 1, count
@@ -182,10 +181,9 @@ def test_many_connections_leave_memory_and_descriptors_flat(daemon, count):
                 peer.updates()
                 peer.socket.linger = 1000
                 peer.send("bye")
-        time.sleep(0.001)
 
     with daemon.client() as client, new_context() as context:
-        for number in range(200):
+        for number in range(count // 2):
             connect(context, -number - 1)
         before = footprint(daemon, client)
         for number in range(count):

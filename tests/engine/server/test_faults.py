@@ -10,7 +10,7 @@ import pytest
 import soundfile
 
 from daemons import Daemon, Peer, Program, covers, heard, is_gone, replayed, spans, talk, until
-from talkwire import Block, TalkwireError
+from talkwire import Block, Refused, TalkwireError
 from talkwire.config import find_config
 from talkwire_tools import demo_audio
 
@@ -168,3 +168,21 @@ def test_sigterm_finalises_the_recordings_of_open_streams(tmp_path, demo_store):
         daemon.process.terminate()
         daemon.finish()
     assert soundfile.info(tmp_path / "call.flac").frames == 3 * SECOND
+
+
+def test_near_capacity_new_streams_are_refused_and_running_ones_go_on(tmp_path, demo_store, odd_nodes):
+    slow = '\n[nodes.faulty]\nfrom = "clients.audio"\nworker = "codec"\nfault = "slow"\n'
+    with Daemon(demo_store, config=server_with(tmp_path, slow)) as daemon, daemon.client() as client:
+        talker, *_ = [client.open(live=True) for _ in range(50)]
+
+        def refusal():
+            talker.send(bytes(640), position := talker.acknowledged)
+            until(lambda: talker.acknowledged > position)
+            try:
+                client.open()
+            except Refused as error:
+                return error
+
+        assert "would make those that are running late" in str(until(refusal))
+        talker.end()
+        assert not spans(list(talker))
