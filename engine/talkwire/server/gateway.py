@@ -139,7 +139,9 @@ class Gateway:
     def _admit(self) -> None:
         if len(self.channels) >= self._limit:
             raise Refused("capacity", f"the daemon has its limit of {self._limit} streams")
-        if len(self.channels) >= _ALWAYS_ADMITTED and self._metrics.near_capacity(self._run):
+        files = any(time.monotonic() - intake.rationed_at < 2 for intake in self._intakes.values())
+        live_load = 0.0 if files else max(self._run.loads.values(), default=0.0)
+        if len(self.channels) >= _ALWAYS_ADMITTED and self._metrics.near_capacity(live_load):
             raise Refused("capacity", "another stream would make those that are running late")
 
     def _listen(self, session: Session, request: p.Listen) -> None:

@@ -4,6 +4,7 @@ What arrives at the pace of speech goes in at once. The rest, files and floods, 
 small enough for it not to delay the others. Two batches are in the graph at most, so under load they grow.
 """
 
+import math
 import time
 from collections import deque
 from collections.abc import Callable
@@ -82,6 +83,8 @@ class Intake:
         """When the oldest waiting live block arrived."""
         self.hurried = False
         """There are live streams."""
+        self.rationed_at = -math.inf
+        """When audio last came faster than speech."""
         self._ration_s = 0.25
         self._rationed: deque[tuple[int, float]] = deque()
         feed.on_done = self._done
@@ -135,6 +138,7 @@ class Intake:
         self.feed.tick(self.since, sum(leg.live for leg in ready))
         self.since = None
         if ration_s < self._ration_s / 2:
+            self.rationed_at = now
             self._rationed.append((self.feed.last_serial, now))
 
     def _skip(self, leg: Leg) -> None:

@@ -13,11 +13,10 @@ from talkwire.server.door import Door
 BUCKETS_S = [1e-4 * 2 ** (step / 4) for step in range(68)]
 """Upper edges, from 0.1 ms to 11 s."""
 _RECENT_S = 10
-_LATENCY_SHARE, _BUSY_LOAD = 0.4, 0.65
-"""Streams are admitted while the mean latency is under this share of the deadline; half, if a worker is busy.
-
-Latency alone warns too late, and load alone too early: a worker fills its time with small batches.
-"""
+_LATENCY_SHARE = 0.4
+"""Streams are admitted while the mean latency is under this share of the deadline."""
+_BUSY_LOAD, _LARGE_BATCH = 0.65, 64
+"""Load warns sooner than latency. But small batches and files fill a worker that has room for more."""
 _MEAN_OVER_S = 0.25
 
 
@@ -32,7 +31,7 @@ class Metrics:
         self._gaps: Counter[str] = Counter()
         self._lost_s: Counter[str] = Counter()
         self._began = time.monotonic()
-        self._mean_s = self._mean_at = 0.0
+        self._mean_s = self._mean_blocks = self._mean_at = 0.0
         self._past: deque[tuple[float, list[int], dict[str, float]]] = deque(maxlen=_RECENT_S)
 
     def add_latency(self, seconds: float, blocks: int) -> None:
@@ -40,15 +39,18 @@ class Metrics:
         self.latency_sum_s += seconds * blocks
         self.missed += blocks if seconds > self.deadline_s else 0
         elapsed_s, self._mean_at = time.monotonic() - self._mean_at, time.monotonic()
-        self._mean_s += (seconds - self._mean_s) * min(1.0, elapsed_s / _MEAN_OVER_S)
+        weight = min(1.0, elapsed_s / _MEAN_OVER_S)
+        self._mean_s += (seconds - self._mean_s) * weight
+        self._mean_blocks += (blocks - self._mean_blocks) * weight
 
     def add_gap(self, gap: Event) -> None:
         self._gaps[gap["cause"]] += 1
         self._lost_s[gap["cause"]] += gap["end"] - gap["time"]
 
-    def near_capacity(self, run: Run) -> bool:
-        share = _LATENCY_SHARE / 2 if max(run.loads.values(), default=0) > _BUSY_LOAD else _LATENCY_SHARE
-        return self._mean_s > share * self.deadline_s and time.monotonic() - self._mean_at < 1
+    def near_capacity(self, live_load: float) -> bool:
+        busy = live_load > _BUSY_LOAD and self._mean_blocks > _LARGE_BATCH
+        late = self._mean_s > _LATENCY_SHARE * self.deadline_s
+        return (busy or late) and time.monotonic() - self._mean_at < 1
 
     def begin(self, run: Run) -> None:
         self.deadline_s = run.graph.deadline_s
