@@ -11,6 +11,7 @@ import numpy as np
 import scipy.ndimage
 import scipy.signal
 import soundfile
+from librosa.filters import mel as mel_filters
 
 from bench.report import CORPUS, against, hardware, publish, table
 from talkwire.frames import Batch, Floats
@@ -48,7 +49,7 @@ def _row(work: str, size: str, seconds: float, ours: Work, peers: Mapping[str, W
 
 def _whole_files(speech: Floats, size: str) -> Iterator[list[str]]:
     band_limit, mfcc, seconds = BandLimit(), Mfcc(), len(speech) / RATE
-    taps, mel = band_limit.taps, librosa.filters.mel(sr=RATE, n_fft=512, n_mels=40)
+    taps, mel = band_limit.taps, mel_filters(sr=RATE, n_fft=512, n_mels=40)
     filters = {
         "oaconvolve": lambda: scipy.signal.oaconvolve(speech, taps, "same"),
         "fftconvolve": lambda: scipy.signal.fftconvolve(speech, taps, "same"),
