@@ -5,6 +5,7 @@ import itertools
 import secrets
 import threading
 import time
+from collections.abc import Iterator
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
@@ -28,6 +29,15 @@ _BROKEN = (
 )
 _BYTES_A_MESSAGE = p.MAX_MESSAGE_BYTES // 2
 _decode = msgspec.msgpack.Decoder(p.FromDaemon).decode
+
+
+@contextlib.contextmanager
+def _monitored(socket: zmq.Socket) -> Iterator[zmq.Socket]:
+    with socket.get_monitor_socket(_BROKEN, f"inproc://monitor-{secrets.token_hex(8)}") as monitor:
+        try:
+            yield monitor
+        finally:
+            socket.disable_monitor()  # an event for a closed monitor would block ZeroMQ's I/O thread for good
 
 
 class Connection:
@@ -124,10 +134,11 @@ class Connection:
 
     def _converse(self, context: zmq.Context) -> None:
         """One socket's life. Raises TalkwireError when it breaks."""
-        with context.socket(zmq.DEALER) as socket, socket.get_monitor_socket(_BROKEN) as monitor:
+        with context.socket(zmq.DEALER) as socket, _monitored(socket) as monitor:
             socket.routing_id, socket.sndhwm = b"t" + secrets.token_bytes(16), 0
             connect_secure(socket, self.url, self._key, self._key.daemon or self._key.public)
-            socket.send(p.encode(p.Hello(p.VERSION)))
+            with contextlib.suppress(zmq.Again):  # the monitor is about to say why
+                socket.send(p.encode(p.Hello(p.VERSION)), zmq.DONTWAIT)
             poller = zmq.Poller()
             for readable in (socket, monitor, self._bell.fileno()):
                 poller.register(readable, zmq.POLLIN)

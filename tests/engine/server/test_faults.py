@@ -4,6 +4,7 @@ import resource
 import signal
 import socket
 import threading
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -186,3 +187,17 @@ def test_near_capacity_new_streams_are_refused_and_running_ones_go_on(tmp_path, 
         assert "would make those that are running late" in str(until(refusal))
         talker.end()
         assert not spans(list(talker))
+
+
+def test_every_client_comes_back_from_each_of_several_restarts(tmp_path):
+    (config := tmp_path / "bare.toml").write_text('[nodes]\nclients = {}\nreport.from = "clients.audio"')
+    with ExitStack() as stack:
+        daemon = stack.enter_context(Daemon(None, config=config))
+        for _ in range(12):
+            stack.enter_context(daemon.client()).open()
+        for _ in range(4):
+            daemon.process.terminate()
+            daemon.finish()
+            daemon = stack.enter_context(Daemon(None, config=config, bind=daemon.url))
+            with daemon.client() as watcher:
+                until(lambda: watcher.status()["streams"] == 12)

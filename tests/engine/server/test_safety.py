@@ -58,6 +58,7 @@ def test_a_peer_with_no_key_is_hung_up_on(daemon):
             seen.append(zmq.utils.monitor.recv_monitor_message(monitor)["event"])
         assert zmq.EVENT_HANDSHAKE_SUCCEEDED not in seen
         assert not socket.poll(200)
+        socket.disable_monitor()
 
 
 def test_a_key_has_only_the_rights_that_it_was_given(daemon, keys, demo_store):
