@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import scipy.ndimage
-import scipy.signal
 from numpy.random import Generator
 
 from talkwire.frames import Floats
@@ -13,20 +12,11 @@ from talkwire_nodes.vad.marker import Flags
 from talkwire_nodes.vad.neural import HOP
 from train import augment, sounds
 from train.augment import excerpt, log_uniform, rms
+from train.vad_labels import asides
 
-_SPEECH_BAND = scipy.signal.butter(2, 120, "highpass", fs=RATE, output="sos")
-_NOISE_WEIGHT = 3  # of a scene in which nobody talks
-
-
-def label(clean: Floats) -> Flags:
-    """Which hops of a clean recording are speech, by their level. Breaths are out, stop closures in."""
-    hops = scipy.signal.sosfilt(_SPEECH_BAND, clean)[: len(clean) // HOP * HOP].reshape(-1, HOP)
-    level_db = 10 * np.log10(np.mean(hops**2, axis=1) + 1e-10)
-    floor_db, loud_db = np.percentile(level_db, (4, 95))
-    runs, _ = scipy.ndimage.label(level_db > np.clip(floor_db + 10, loud_db - 35, loud_db - 16))
-    strong = np.bincount(runs, level_db > max(loud_db - 20, min(floor_db + 18, loud_db - 10))) >= 2
-    speech = strong[runs] & (runs > 0)
-    return speech | scipy.ndimage.binary_closing(speech, np.ones(9))
+_NOISE_WEIGHT = 4
+"""Of a hop far from any speech: an error there opens an utterance, and costs its whole hangover."""
+_NEAR_HOPS = 12
 
 
 def _gain(db: float) -> float:
@@ -35,15 +25,14 @@ def _gain(db: float) -> float:
 
 def _weights(voices: Floats, rest: Floats, labels: Flags) -> Floats:
     """Speech that is drowned does not count: finding it would mean calling any strange noise speech."""
-    if not labels.any():
-        return np.full(len(labels), _NOISE_WEIGHT, np.float32)
     audible = np.zeros(len(labels), bool)
     whole = np.stack((voices, rest))
-    for pair in whole, np.diff(whole, prepend=np.float32(0)):  # bass, then treble
+    for pair in (whole, np.diff(whole, prepend=np.float32(0))) if labels.any() else ():  # bass, then treble
         hops = pair.reshape(2, -1, HOP)
         voice, noise = scipy.ndimage.uniform_filter1d(np.einsum("ijk,ijk->ij", hops, hops), 15)
-        audible |= voice > noise / 2
-    return (audible | ~labels).astype(np.float32)
+        audible |= voice > noise * 0.7
+    near = scipy.ndimage.maximum_filter1d(labels, 2 * _NEAR_HOPS + 1)
+    return np.where(labels, audible, np.where(near, 0.7, _NOISE_WEIGHT)).astype(np.float32)
 
 
 class Scenes:
@@ -58,11 +47,13 @@ class Scenes:
         self.shares = np.sqrt([len(clip) for clip, _ in speech])  # the children's clips are short and many
         self.shares /= self.shares.sum()
         self.recorded = [self._recorded(clip) for clip in noises for _ in range(8)]
-        self.synthetic = [self._placed(sounds.synthetic(rng), 0.5) for _ in range(300)]
+        self.synthetic = [self._placed(sounds.synthetic(rng), 0.6) for _ in range(400)]
+        between = [sound for clip in speech for sound in asides(*clip)]
+        self.asides = [self._aside(self._pick(between)) for _ in range(500)]
         self.textures = [
             self._placed(sounds.ripple(rng, augment.coloured_noise(rng, 7 * RATE)), 0) for _ in range(80)
         ]
-        self.steady = [self._placed(augment.coloured_noise(rng, 10 * RATE), 0) for _ in range(40)]
+        self.steady = [self._placed(sounds.room_tone(rng, 8 * RATE), 0) for _ in range(80)]
 
     def _placed(self, sound: Floats, room_share: float) -> Floats:
         if self.rng.random() < room_share:
@@ -83,6 +74,11 @@ class Scenes:
         sound = sounds.ripple(self.rng, sound) if self.rng.random() < 0.35 else sound
         return self._placed(augment.microphone(self.rng, sound, 8), 0.3)
 
+    def _aside(self, clip: Floats) -> Floats:
+        sound = augment.speed(clip, log_uniform(self.rng, 0.5, 1.3))
+        sound = sounds.ripple(self.rng, sound) if self.rng.random() < 0.3 else sound
+        return self._placed(augment.microphone(self.rng, sound, 8), 0.5)
+
     def _pick(self, pool: Sequence[Floats]) -> Floats:
         return pool[int(self.rng.integers(len(pool)))]
 
@@ -97,7 +93,7 @@ class Scenes:
         voices = audio.copy()
         sounds_db = rng.uniform(-25, 3) if labels.any() else 0
         kind = rng.random() * (1.4 if labels.any() else 1)
-        if kind < 0.55:
+        if kind < 0.45:
             for under_db in (3, rng.uniform(3, 15))[: rng.choice([1, 1, 2])]:
                 sound = self._pick(self.recorded if rng.random() < 0.8 else self.textures)
                 audio += excerpt(rng, sound, len(audio)) * _gain(sounds_db - under_db)
@@ -132,7 +128,7 @@ class Scenes:
             begin = max(rng.choice(onsets) - 5, 0) if natural else rng.integers(len(speech) * 3 // 4)
             length = min(int(log_uniform(rng, 20, 500)), len(speech) - begin, len(labels) - at)
             turn = voice[begin * HOP : (begin + length) * HOP] * _gain(
-                rng.uniform(-12 if rng.random() < 0.85 else -28, 4)
+                rng.uniform(-12 if rng.random() < 0.9 else -22, 4)
             )
             fade = np.linspace(0, 1, min(int(rng.integers(64, 1024)), len(turn)))
             turn[-len(fade) :] *= fade[::-1]
@@ -145,10 +141,11 @@ class Scenes:
         """Sounds one after another: the same again and again, or all different."""
         rng = self.rng
         repeats, pause_s = rng.random() < 0.4, log_uniform(rng, 0.05, 2)
+        pools, shares = (self.synthetic, self.asides, self.recorded), rng.dirichlet((1.5, 1, 0.7))
         at, sound = rng.choice([0, int(rng.integers(len(audio) // 2))]), None
         while at < len(audio):
             if sound is None or not repeats:
-                sound = self._pick(self.synthetic if rng.random() < 0.6 else self.recorded)
+                sound = self._pick(pools[rng.choice(3, p=shares)])
             audio[at : at + len(sound)] += sound[: len(audio) - at] * _gain(level_db + rng.uniform(-10, 2))
             at += int(len(sound) * rng.uniform(0.5, 1) + rng.exponential(pause_s) * RATE)
 

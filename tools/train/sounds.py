@@ -117,6 +117,33 @@ def _burst(rng: Generator) -> Curve:
     return np.r_[air * _envelope(rng, len(air)) * (voice.std() / air.std() * log_uniform(rng, 0.3, 3)), voice]
 
 
+def _thud(rng: Generator) -> Curve:
+    """A bumped table, a dragged chair or air on the microphone: low noise that rings and wavers."""
+    length = int(log_uniform(rng, 0.1, 2) * RATE)
+    low = scipy.signal.butter(rng.integers(1, 4), log_uniform(rng, 50, 900), fs=RATE)
+    level = np.exp(rng.uniform(0, 1.3) * wander(rng, length, log_uniform(rng, 3, 40)))
+    sound = scipy.signal.lfilter(*low, level * rng.standard_normal(length))
+    for _ in range(rng.integers(0, 4)):
+        peak = scipy.signal.iirpeak(log_uniform(rng, 70, 900), log_uniform(rng, 3, 30), fs=RATE)
+        sound += rng.uniform(1, 10) * scipy.signal.lfilter(*peak, sound)
+    return sound * _envelope(rng, length, log_uniform(rng, 0.1, 5))
+
+
+def room_tone(rng: Generator, length: int) -> Floats:
+    """Steady noise, perhaps with the rumble of air, the hum of mains or the whine of fans."""
+    sound = coloured_noise(rng, length).astype(float)
+    sound /= sound.std()
+    if rng.random() < 0.4:
+        low = scipy.signal.butter(rng.integers(2, 5), log_uniform(rng, 40, 250), fs=RATE, output="sos")
+        rumble = scipy.signal.sosfilt(low, rng.standard_normal(length))
+        sound += rumble / rumble.std() * log_uniform(rng, 1, 20) * np.exp(0.3 * wander(rng, length, 3))
+    for _ in range(rng.choice(3, p=(0.6, 0.25, 0.15))):
+        drift = np.exp(log_uniform(rng, 0.0005, 0.02) * wander(rng, length, 3))
+        hum = _harmonics(rng, log_uniform(rng, 48, 400) * drift, rng.uniform(0.3, 3))
+        sound += hum * log_uniform(rng, 0.1, 3) * np.exp(rng.uniform(0, 0.5) * wander(rng, length, 5))
+    return sound.astype(np.float32)
+
+
 def ripple(rng: Generator, sound: Floats) -> Floats:
     """Through a gain that wanders in both time and frequency, as water, wind and moving machines sound."""
     size = 512
@@ -161,6 +188,8 @@ def synthetic(rng: Generator) -> Floats:
         _knock,
         _rustle,
         _rustle,
+        _thud,
+        _thud,
     )
     sound = microphone(rng, kinds[rng.integers(len(kinds))](rng).astype(np.float32), 8)
     sound = ripple(rng, sound) if rng.random() < 0.3 else sound

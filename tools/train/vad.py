@@ -21,7 +21,8 @@ from talkwire_nodes.vad import neural
 from talkwire_nodes.vad.marker import Flags
 from talkwire_nodes.vad.neural import CELLS, HOP, INPUTS, LAG, NARROW, WIDE, WINDOW
 from train import augment
-from train.scenes import Scenes, label
+from train.scenes import Scenes
+from train.vad_labels import label
 
 SCENE_HOPS, SCENES_PER_ROUND, PASSES, BATCH = 400, 2048, 2, 32
 LEARNING_RATE = 8e-3
@@ -119,7 +120,7 @@ def errors(network: Network, test: Examples, noises: Sequence[Floats]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--hold-out", action="store_true")
-    parser.add_argument("--rounds", type=int, default=60)
+    parser.add_argument("--rounds", type=int, default=40)
     parser.add_argument("--out", type=Path, help="write the parameters here instead")
     options = parser.parse_args()
     torch.set_num_threads(1)

@@ -39,7 +39,7 @@ _RANGE_DB = 75  # below the peak, all is silence
 _LEAD_DB = 50  # the most that the peak stays above a frame, so that a bang does not deafen the detector
 _PEAK_DECAY_DB = 3 * HOP / RATE
 _MEAN_FRAMES = 64
-_HYSTERESIS = 1.0  # in log odds
+_HYSTERESIS = 2.0  # in log odds
 _MOST_RIPPLE_DB = 6
 _TILE = 4 * WIDTH
 # A stream's memory: each band's mean, then the rest.
@@ -74,7 +74,7 @@ def _layers() -> tuple[Floats, Floats, Floats, Floats]:
 class NeuralVad(Vad):
     """Tells speech from other sounds, at any gain. Speech begins where its probability passes `threshold`."""
 
-    def __init__(self, pre_roll_s: float = 0.05, hangover_s: float = 0.3, threshold: float = 0.5) -> None:
+    def __init__(self, pre_roll_s: float = 0.05, hangover_s: float = 0.3, threshold: float = 0.75) -> None:
         if not 0 < threshold < 1:
             raise ValueError(f"threshold must lie between 0 and 1, found {threshold:g}")
         self._log_odds = math.log(threshold / (1 - threshold))
