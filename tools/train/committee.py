@@ -7,6 +7,7 @@ The encoder takes five minutes. With a cache of its embeddings, later runs take 
 
 import argparse
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,30 +15,27 @@ import numpy as np
 import scipy.linalg
 import scipy.optimize
 import scipy.special
-from sklearn.linear_model import LogisticRegression
 
 from bench.report import table
 from talkwire.frames import Floats, Ints
 from talkwire_nodes.speaker import fusion
-from talkwire_nodes.speaker.committee import HOP, SHORTEST, CommitteeModel
+from talkwire_nodes.speaker.committee import SHORTEST
 from talkwire_nodes.speaker.encoder import open_encoder, windows
 from talkwire_nodes.speaker.identify import speech_runs
-from talkwire_nodes.speaker.model import STORES, open_set_confidence
+from talkwire_nodes.speaker.model import STORES, leads
+from talkwire_nodes.speaker.standard_features import is_narrow
 from talkwire_tools.resemblyzer import convert
+from train import calibration
 from train import committee_speech as speech
 from train.standard import HELD_OUT, held_out_model
 
 DIMENSIONS = 256
-ENCODER_SAY = 2
-"""The spread of the encoder's scores over that of the codebooks': its two parts each get an equal say.
+ENCODER_SAY = 1
+"""The spread of the encoder's scores over that of the codebooks'.
 
-A fitted ratio does no better here, and trusts the codebooks too far: they were trained on the same simulated
-channels, and a background speaker has only one real session.
+Chosen on splits of the enrolment audio. A ratio fitted here would trust the codebooks too far: they were
+trained on the same simulated channels, and a background speaker has only one real session.
 """
-PRIOR = 0.05
-"""The weight of targets in the calibration."""
-STRANGERS_NAMED = 0.03
-"""Below the limit of 0.05, as other speech will differ."""
 
 
 class Scored(NamedTuple):
@@ -81,13 +79,13 @@ def back_end(examples: speech.Examples, chosen: np.ndarray) -> dict[str, Floats]
     return fitted | {"cohort": cohort()}
 
 
-def score(examples: speech.Examples, listen: speech.Listener) -> list[Scored]:
+def score(examples: speech.Examples, listen: speech.Listener) -> Iterator[Scored]:
+    """For each store of each household."""
     held_out = np.isin(examples.speakers, np.unique(examples.speakers)[HELD_OUT])
     calibrated, plain = fusion.Calibrated(back_end(examples, ~held_out)), fusion.Fusion({})
-    kind, groups = held_out_model(), []
+    kind, rng = held_out_model(), np.random.default_rng(0)
     for enrolments, trials in speech.households():
-        speakers = np.arange(len(enrolments))
-        standard = kind.train({str(i): [enrolments[i]] for i in speakers}, lambda done, total: None)
+        everyone = kind.train({str(i): [clip] for i, clip in enumerate(enrolments)}, lambda done, total: None)
         enrolled = [listen(windows(speech.speech_of(samples))) for samples in enrolments]
         prints = np.stack([calibrated.voiceprint(embeddings) for embeddings in enrolled])
         plain_prints = np.stack(
@@ -95,41 +93,49 @@ def score(examples: speech.Examples, listen: speech.Listener) -> list[Scored]:
         )
         rows = []
         for trial in trials:
-            for run in speech_runs(CommitteeModel, [trial.samples]):
-                if len(run) >= SHORTEST:
+            for run in speech_runs(kind, [trial.samples]):
+                if len(run) >= SHORTEST and not is_narrow(run):
                     embeddings = listen(windows(speech.speech_of(trial.samples)))
-                    sums = standard.summarise(np.ascontiguousarray(run[:, :-HOP]))
                     scores = (
-                        standard.judge(sums[None], np.array([len(run)])).scores[0],
                         calibrated.scores(embeddings, prints),
                         plain.scores(embeddings[:, : fusion.EMBEDDING], plain_prints),
                     )
-                    rows.append(
-                        (*scores, speakers == trial.speaker, len(run), trial.condition, trial.seconds)
-                    )
-        groups.append(Scored(*map(np.array, zip(*rows, strict=True))))
-    return groups
+                    rows.append((run, *scores, trial.speaker, len(run), trial.condition, trial.seconds))
+        runs, *columns = zip(*rows, strict=True)
+        encoder, plainly, speakers, frames, *cases = map(np.array, columns)
+        for members in calibration.stores(rng, len(enrolments)):
+            store = kind.train({str(i): [enrolments[i]] for i in members}, lambda done, total: None, everyone)
+            standard = store.judge(np.stack(list(map(store.summarise, runs))), frames).scores
+            yield Scored(
+                standard,
+                encoder[:, members],
+                plainly[:, members],
+                speakers[:, None] == members,
+                frames,
+                *cases,
+            )
 
 
-def weights(groups: list[Scored]) -> Floats:
-    """[short or long, standard or encoder or constant], which make the sum a log likelihood ratio."""
+def calibrate(groups: list[Scored]) -> dict[str, Floats]:
+    """Weights [STORES, short or long, standard or encoder or constant] for log odds, and thresholds."""
 
     def spread(scores: list[Floats]) -> float:
-        others = [(s - s.mean(1, keepdims=True))[~group.own] for s, group in zip(scores, groups, strict=True)]
-        return float(np.concatenate(others).std())
+        return float(
+            np.concatenate(
+                [(s - s.mean(1, keepdims=True))[~g.own] for s, g in zip(scores, largest, strict=True)]
+            ).std()
+        )
 
-    ratio = ENCODER_SAY * spread([g.standard for g in groups]) / spread([g.encoder for g in groups])
-    terms = [
-        np.stack((g.standard + ratio * g.encoder, np.ones_like(g.encoder)), 2)[:, :, None]
-        * fusion.length_terms(g.frames)[:, None, :, None]
-        for g in groups
-    ]
-    own = np.concatenate([group.own.ravel() for group in groups])
-    shares = np.where(own, PRIOR / own.mean(), (1 - PRIOR) / (1 - own.mean()))
-    fitted = LogisticRegression(C=1e3, fit_intercept=False, max_iter=1000, solver="newton-cholesky")
-    fitted.fit(np.concatenate([some.reshape(-1, 4) for some in terms]).astype(np.float64), own, shares)
-    slopes, offsets = fitted.coef_.reshape(2, 2).T
-    return np.stack((slopes, ratio * slopes, offsets - scipy.special.logit(PRIOR)), 1).astype(np.float32)
+    largest = [group for group in groups if group.own.shape[1] == STORES[-1]]
+    ratio = ENCODER_SAY * spread([g.standard for g in largest]) / spread([leads(g.encoder) for g in largest])
+    sets = []
+    for group in groups:
+        terms = np.stack((group.standard + ratio * leads(group.encoder), np.ones_like(group.encoder)), 2)
+        terms = terms[:, :, None] * fusion.length_terms(group.frames)[:, None, :, None]
+        sets.append(calibration.Trials(terms.reshape(*group.own.shape, 4), group.own, group.seconds))
+    weights, thresholds = calibration.fit(sets)
+    slopes, offsets = weights[:, ::2], weights[:, 1::2]
+    return {"weights": np.stack((slopes, ratio * slopes, offsets), 2), "thresholds": thresholds}
 
 
 def plain_weight(groups: list[Scored]) -> float:
@@ -139,27 +145,9 @@ def plain_weight(groups: list[Scored]) -> float:
     return scipy.optimize.minimize_scalar(loss, bounds=(0, 20)).x
 
 
-def thresholds(groups: list[Scored], fused: list[Floats]) -> Floats:
-    """The least that few enough strangers reach, at 1 s and at 3 s, for each size of store."""
-    rng, needed = np.random.default_rng(0), []
-    for enrolled in STORES:
-        confidences, cases = [], []
-        for group, scores in zip(groups, fused, strict=True):
-            for _ in range(240 // enrolled if enrolled < scores.shape[1] else 0):
-                chosen = rng.choice(scores.shape[1], enrolled, replace=False)
-                strangers = ~group.own[:, chosen].any(1)
-                confidences.append(open_set_confidence(scores[strangers][:, chosen]))
-                cases.append(group.seconds[strangers])
-        confidence, case = np.concatenate(confidences), np.concatenate(cases)
-        needed += [np.quantile(confidence[case == one], 1 - STRANGERS_NAMED) for one in (1, 3)]
-    print("thresholds needed, by speakers and length:", np.round(needed, 2))
-    return np.reshape(needed, (-1, 2)).max(1).round(2).astype(np.float32)
-
-
 def report(groups: list[Scored], fused: list[Floats], plainly: list[Floats]) -> str:
-    conditions, seconds = (
-        np.concatenate([getattr(f, key) for f in groups]) for key in ("conditions", "seconds")
-    )
+    conditions = np.concatenate([np.where(f.own.any(1), f.conditions, -1) for f in groups])
+    seconds = np.concatenate([f.seconds for f in groups])
     cases = [(number, length) for length in (1, 3) for number in range(len(speech.CONDITIONS))]
     methods = {"standard": [f.standard for f in groups], "encoder": [f.encoder for f in groups]}
     rows = []
@@ -174,17 +162,17 @@ def report(groups: list[Scored], fused: list[Floats], plainly: list[Floats]) -> 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cache", type=Path, help="a file that keeps the embeddings between runs")
-    with tempfile.TemporaryDirectory() as grouper:
-        convert(None, file := Path(grouper) / "resemblyzer.onnx")
+    with tempfile.TemporaryDirectory() as folder:
+        convert(None, file := Path(folder) / "resemblyzer.onnx")
         listen = speech.Listener(open_encoder(str(file)), parser.parse_args().cache)
     examples = speech.examples(listen)
-    groups = score(examples, listen)
+    groups = list(score(examples, listen))
     listen.save()
-    fitted = {"weights": weights(groups), "plain_weight": np.array(plain_weight(groups), np.float32)}
-    fused = [fusion.Calibrated(fitted).fuse(f.standard, f.encoder, f.frames) for f in groups]
-    plainly = [fusion.Fusion(fitted).fuse(f.standard, f.plain, f.frames) for f in groups]
-    fitted["thresholds"] = thresholds(groups, fused)
-    print(report(groups, fused, plainly), fitted, sep="\n")
+    fitted = calibrate(groups) | {"plain_weight": np.array(plain_weight(groups), np.float32)}
+    largest = [group for group in groups if group.own.shape[1] == STORES[-1]]
+    fused = [fusion.Calibrated(fitted).fuse(f.standard, f.encoder, f.frames) for f in largest]
+    plainly = [fusion.Fusion(fitted).fuse(f.standard, f.plain, f.frames) for f in largest]
+    print(report(largest, fused, plainly), fitted, sep="\n")
     projected = back_end(examples, np.ones(len(examples.speakers), bool))
     halved = {name: values.astype(np.float16) for name, values in projected.items()}
     np.savez_compressed(str(fusion.PARAMETERS), allow_pickle=False, **fitted, **halved)

@@ -1,11 +1,11 @@
-"""Trains the standard profile's frame network to tell the background speakers apart.
+"""Trains the standard profile's network to tell the background speakers apart, and to follow a teacher.
 
-Each speaker is played at several speeds, and each speed counts as another person. Only the hidden layers are
-kept: they carry more of an unseen voice than the embedding that the training scores.
+Only the hidden layers are kept: they carry more of an unseen voice than the embedding that is trained.
 """
 
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -14,81 +14,52 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
 from talkwire.frames import Floats
-from talkwire_nodes.framing import SPEECH
-from talkwire_nodes.speaker import standard_features as features
-from talkwire_nodes.speaker.model import RATE
-from talkwire_nodes.speaker.standard_features import BANDS, HOP, WINDOW
-from talkwire_nodes.speaker.standard_frames import FILTERS, FIRST, OUTLINE, PATCH, PATCHES, SECOND
-from talkwire_nodes.spectrum import mel_filters
-from talkwire_nodes.vad.neural import NeuralVad
-from train import augment
+from talkwire_nodes.speaker.standard_features import BANDS, PLANES, STRIDE
+from talkwire_nodes.speaker.standard_frames import CONVOLUTIONS, OUTLINE, PATCH, REACH, TOP
+from train.standard_speech import PHRASE, Channels, Person, feature_rows
 
-SPEEDS = (1, 0.9, 1.1, 0.8, 1.2, 0.95, 1.05, 0.85, 1.15)
-BATCH, FRAMES, EMBEDDING = 128, 32, 96
-LEARNING_RATE, WEIGHT_DECAY, MARGIN, SHARPNESS = 0.01, 0.15, 0.15, 20
-_MEL = mel_filters(BANDS, WINDOW, features.LOW_HZ, features.HIGH_HZ, RATE)
-CENTRES_HZ = _MEL @ np.fft.rfftfreq(WINDOW, 1 / RATE) / _MEL.sum(1)
+BATCH, EXCERPT, EMBEDDING, LESSON = 128, 56, 96, 128
+FRAMES = STRIDE * np.flatnonzero(np.arange(EXCERPT // STRIDE) % 3)[-16:]
+"""The frames of an excerpt that the network hears."""
+LEARNING_RATE, WEIGHT_DECAY, MARGIN, SHARPNESS, TEACHERS_SAY = 0.01, 0.15, 0.15, 20, 30
 _ORDER = np.arange(BANDS)
 DCT = np.cos(np.pi * (_ORDER[:, None] + 0.5) * _ORDER / BANDS) * (2 / BANDS) ** 0.5
 """[bands, coefficients]"""
 _OUTLINE = (DCT / (1.8 + 45 / (1 + _ORDER) ** 1.1))[:, 1 : 1 + OUTLINE]  # each of about unit spread
-Takes = list[Floats]
-"""The mel levels of one person's speech, as recorded in several places."""
-
-
-def takes(rng: Generator, voice: Floats, speed: float) -> Takes:
-    def noisy(piece: Floats) -> Floats:
-        if rng.random() < 0.5:
-            piece = augment.room(rng, piece, rng.uniform(0.15, 0.6), rng.uniform(0, 15))
-        return augment.add_noise(rng, piece, rng.uniform(5, 25))
-
-    def room(piece: Floats) -> Floats:
-        return augment.room(rng, piece)
-
-    voice = augment.speed(voice, speed) if speed != 1 else voice
-    mel = features.mel_levels()
-    speech = NeuralVad()(voice)[WINDOW // 2 :: HOP, 1] == SPEECH
-    places: Sequence[Callable[[Floats], Floats]] = (np.asarray, room, room, noisy, noisy)
-    pieces = np.array_split(voice, max(1, len(voice) // (3 * RATE)))
-    heard = (mel(np.concatenate([place(piece) for piece in pieces])) for place in places)
-    return [levels[speech[: len(levels)], 1:].astype(np.float16) for levels in heard]
 
 
 class Batches:
-    """Half-second excerpts, with noise, a microphone and perhaps a telephone line laid on their levels."""
+    """Excerpts by another microphone, perhaps in noise or by telephone, with a few bands hidden."""
 
-    def __init__(self, rng: Generator, people: Sequence[Takes]) -> None:
-        self.rng, self.people = rng, people
-        mel, self.widths = features.mel_levels(), np.gradient(CENTRES_HZ).astype(np.float32)
-        noises = 10 ** (np.stack([mel(augment.noise(rng, 2 * RATE))[:, 1:] for _ in range(1000)]) / 10)
-        self.noises = noises / (noises @ self.widths).mean(1)[:, None, None]
-        gains = [augment.colouring(rng, CENTRES_HZ, rng.uniform(1, 6)) for _ in range(10_000)]
-        self.microphones_db = 20 * np.log10(gains)
-        low = (rng.uniform(100, 350, (500, 1)) / CENTRES_HZ) ** rng.integers(4, 13, (500, 1))
-        high = (CENTRES_HZ / rng.uniform(3200, 3900, (500, 1))) ** rng.uniform(30, 90, (500, 1))
-        self.lines_db = (-10 * np.log10((1 + low) * (1 + high))).astype(np.float32)
+    def __init__(self, rng: Generator, people: Sequence[Person]) -> None:
+        self.rng, self.channels = rng, Channels(rng)
+        self.levels = np.concatenate([person.levels for person in people])
+        self.counts = np.array([len(person.levels) for person in people])
+        self.firsts = np.cumsum(self.counts) - self.counts
+        # Half way to the person's mean, as one phrase tells the teacher little; and partly whitened.
+        lessons = np.concatenate([person.embeddings + person.embeddings.mean(0) for person in people])
+        variances, axes = np.linalg.eigh(np.cov(lessons.T))
+        lessons = (lessons - lessons.mean(0)) @ (axes / (variances + variances.mean()) ** 0.35)[:, -LESSON:]
+        self.lessons = torch.tensor(lessons / np.square(lessons).sum(1).mean() ** 0.5).float()
 
-    def draw(self) -> tuple[Tensor, Tensor]:
-        """Planes [BATCH * FRAMES, 3, BANDS], and who is talking [BATCH]."""
-        rng, length, noisy = self.rng, FRAMES + 2, BATCH * 35 // 100
-        who = rng.integers(len(self.people), size=BATCH)
-        places = rng.choice(5, BATCH, p=(0.44, 0.14, 0.14, 0.14, 0.14))
-        rows = np.full((BATCH, length, 1 + BANDS), SPEECH, np.float32)
-        levels, steps = rows[..., 1:], np.arange(length)
-        for excerpt, person, place in zip(levels, who, places, strict=True):
-            take = self.people[person][place]
-            excerpt[:] = take[(rng.integers(len(take)) + steps) % len(take)]
-        power = np.exp(levels[:noisy] * np.float32(np.log(10) / 10))
-        begins = rng.integers(self.noises.shape[1] - length, size=(noisy, 1))
-        noise = self.noises[rng.integers(len(self.noises), size=(noisy, 1)), begins + steps]
-        noise *= ((power @ self.widths).mean(1) * 10 ** -rng.uniform(0.5, 2.7, noisy))[:, None, None]
-        levels[:noisy] = 10 * np.log10(power + noise + 1e-20)
-        levels += rng.choice(self.microphones_db, BATCH)[:, None]
-        levels += (rng.choice(self.lines_db, BATCH) * (rng.random((BATCH, 1)) < 0.2))[:, None]
-        bounds, memory = np.arange(BATCH + 1) * length, np.zeros((BATCH, features.MEMORY), np.float32)
-        shapes = features.shape_rows(rows.reshape(-1, 1 + BANDS), np.arange(BATCH), bounds, memory)
-        planes = shapes.reshape(BATCH, length, -1)[:, 2:, 1:].reshape(-1, 3, BANDS)
-        return torch.from_numpy(planes), torch.from_numpy(who)
+    def draw(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Planes [BATCH * FRAMES, PLANES, BANDS], who is talking [BATCH], and what the teacher heard."""
+        rng, channels = self.rng, self.channels
+        who = rng.integers(len(self.counts), size=BATCH)
+        phrases, places = (
+            self.firsts[who] + rng.integers(self.counts[who]),
+            rng.choice(3, BATCH, p=(0.44, 0.28, 0.28)),
+        )
+        frames = rng.integers(PHRASE - EXCERPT + 1, size=(BATCH, 1)) + np.arange(EXCERPT)
+        levels = torch.from_numpy(self.levels[phrases[:, None], places[:, None], frames]).float().numpy()
+        noisy, by_line = rng.random((2, BATCH)) < ((0.45,), (0.25,))
+        levels[noisy] = channels.noise(levels[noisy])
+        levels = channels.microphone(levels)
+        levels[by_line] = channels.line(levels[by_line])
+        planes = feature_rows(levels)[:, FRAMES, -PLANES * BANDS :].reshape(BATCH, -1, BANDS)
+        lowest = rng.integers(-8, BANDS, (BATCH, 1, 1))
+        planes *= (lowest > _ORDER) | (lowest + rng.integers(16, size=lowest.shape) <= _ORDER)
+        return torch.from_numpy(planes).view(-1, PLANES, BANDS), torch.from_numpy(who), self.lessons[phrases]
 
 
 def _layer(inputs: int, outputs: int) -> nn.Sequential:
@@ -100,32 +71,39 @@ def _layer(inputs: int, outputs: int) -> nn.Sequential:
 class Network(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.filters = _layer(3 * PATCH, FILTERS)
-        self.first, self.second = _layer(PATCHES * FILTERS + OUTLINE, FIRST), _layer(FIRST, SECOND)
-        self.embedding = nn.Sequential(
-            nn.BatchNorm1d(SECOND),
-            nn.Linear(SECOND, EMBEDDING, bias=False),
-            nn.BatchNorm1d(EMBEDDING, affine=False),
+        places, filters = zip(*CONVOLUTIONS, strict=True)
+        self.slides = nn.ModuleList(
+            [_layer(PLANES * PATCH, filters[0]), *(_layer(REACH * a, b) for a, b in pairwise(filters))]
         )
-        # The filters see a patch's three frames, each less the mean of the newest.
-        centre, same, none = np.eye(PATCH) - 1 / PATCH, np.eye(PATCH), np.zeros((PATCH, PATCH))
-        view = np.block([[centre, centre, centre], [none, -same, none], [none, none, -same]]) / 8
-        self.view, self.outline = torch.tensor(view).float(), torch.tensor(_OUTLINE).float()
+        self.top, self.pooled = _layer(places[-1] * filters[-1] + OUTLINE, TOP), nn.BatchNorm1d(TOP)
+        self.embedding = nn.Sequential(
+            nn.Linear(TOP, EMBEDDING, bias=False), nn.BatchNorm1d(EMBEDDING, affine=False)
+        )
+        self.answer = nn.Linear(TOP, LESSON)
+        # The filters see a patch at each age, less the mean of the newest.
+        view = np.kron(-np.eye(PLANES), np.eye(PATCH))
+        view[:PATCH] = np.tile(np.eye(PATCH) - 1 / PATCH, PLANES)
+        self.view, self.outline = torch.tensor(view / 8).float(), torch.tensor(_OUTLINE).float()
 
     def forward(self, planes: Tensor) -> Tensor:
-        patches = planes.unfold(2, PATCH, PATCH // 2).transpose(1, 2).reshape(-1, 3 * PATCH)
-        local = self.filters[1:](patches @ (self.view @ self.filters[0].weight.T)).view(len(planes), -1)
-        hidden = self.second(self.first(torch.cat((local, planes[:, 0] @ self.outline), 1)))
-        return self.embedding(hidden.view(-1, FRAMES, SECOND).mean(1))
+        """The top layer for each frame. Until then, places are the first axis."""
+        first, *later = self.slides
+        patches = planes.unfold(2, PATCH, PATCH // 2).permute(2, 0, 1, 3).reshape(-1, PLANES * PATCH)
+        local = first[1:](patches @ (self.view @ first[0].weight.T)).unflatten(0, (-1, len(planes)))
+        for layer in later:
+            seen = torch.cat([local[i : len(local) - REACH + 1 + i : 2] for i in range(REACH)], 2)
+            local = layer(seen.flatten(0, 1)).unflatten(0, (-1, len(planes)))
+        return self.top(torch.cat((*local, planes[:, 0] @ self.outline), 1))
 
     @torch.no_grad()
     def layers(self) -> dict[str, Floats]:
         """Each as [1 + inputs, outputs], bias first, with its normalisation folded in."""
         layers = {"outline": np.vstack((np.zeros(OUTLINE), _OUTLINE)).astype(np.float32)}
-        for name in ("filters", "first", "second"):
-            linear, norm, _ = getattr(self, name)
+        for name, (linear, norm, _) in (
+            {f"slide{i}": x for i, x in enumerate(self.slides)} | {"top": self.top}
+        ).items():
             gain = norm.weight / (norm.running_var + norm.eps).sqrt()
-            weights = self.view @ linear.weight.T if name == "filters" else linear.weight.T
+            weights = self.view @ linear.weight.T if name == "slide0" else linear.weight.T
             layers[name] = torch.vstack((norm.bias - norm.running_mean * gain, weights * gain)).numpy()
         return layers
 
@@ -151,8 +129,7 @@ class Muon(torch.optim.Optimizer):
             matrix.mul_(1 - rate * WEIGHT_DECAY).add_(update, alpha=-0.2 * rate * matrix.shape[1] ** 0.5)
 
 
-def train(rng: Generator, people: Sequence[Takes], steps: int) -> dict[str, Floats]:
-    torch.set_num_threads(1)
+def train(rng: Generator, people: Sequence[Person], steps: int) -> dict[str, Floats]:
     torch.set_flush_denormal(True)
     torch.manual_seed(0)
     network, batches = Network(), Batches(rng, people)
@@ -161,10 +138,12 @@ def train(rng: Generator, people: Sequence[Takes], steps: int) -> dict[str, Floa
     optimisers = Muon(p for p in network.parameters() if p.ndim == 2), torch.optim.AdamW(vectors, fused=True)
     losses = []
     for step in range(steps):
-        planes, who = batches.draw()
-        cosines = normalize(network(planes)) @ normalize(centres).T
+        planes, who, lessons = batches.draw()
+        pooled = network.pooled(network(planes).view(BATCH, -1, TOP).mean(1))
+        cosines = normalize(network.embedding(pooled)) @ normalize(centres).T
         cosines[torch.arange(BATCH), who] -= MARGIN * min(1, 3 * step / steps)
-        loss = cross_entropy(SHARPNESS * cosines, who)
+        astray = (network.answer(pooled) / 10 - lessons).square().sum(1).mean()
+        loss = cross_entropy(SHARPNESS * cosines, who) + TEACHERS_SAY * astray
         loss.backward()
         for optimiser in optimisers:
             optimiser.param_groups[0]["lr"] = LEARNING_RATE * min(

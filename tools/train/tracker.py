@@ -1,4 +1,4 @@
-"""Conversations made from background/, on which the tracker's windows and margins are chosen.
+"""Conversations made from the corpus's enrolment audio, on which the tracker's settings are chosen.
 
     python -m train.tracker [ENCODER]
 
@@ -10,48 +10,47 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from bench import speaker_trials
 from bench.conversations import Conversation, assess, figures, listen
 from bench.report import table
-from talkwire_nodes.speaker.committee import CommitteeModel
-from talkwire_nodes.speaker.model import RATE, Model, Voices
+from talkwire.frames import Floats
+from talkwire_nodes.speaker.model import RATE, Model, Voices, model_class
 from train import augment
 from train.committee_speech import recorded
-from train.standard import HELD_OUT, held_out_model
 
-_ENROLLED_S, _SPOKEN_S, _TURNS = 7, 4.9, 14
+_ENROLLED_S, _TURNS = 14, 14
 
 
-def conversations(count: int = 30) -> Iterator[tuple[Voices, Conversation]]:
-    """Four enrolled speakers and a stranger, half of them through another microphone than at enrolment."""
-    voices = [np.concatenate(clips) for clips in list(augment.background().values())[HELD_OUT]]
-    voices = [samples for samples in voices if len(samples) >= (_ENROLLED_S + _SPOKEN_S) * RATE]
+def conversations(count: int = 40) -> Iterator[tuple[Voices, Conversation, Floats]]:
+    """Four enrolled speakers and a stranger, as recorded, and then as heard.
+
+    Most are heard through another microphone, and some in noise or a room.
+    """
+    corpora = [list(map(np.concatenate, speaker_trials.voices(name).values())) for name in ("readers", "crowd")]
     for seed in range(count):
-        rng = np.random.default_rng(seed)
+        rng, voices = np.random.default_rng(seed), corpora[seed % 2]
         cast = [voices[i] for i in rng.choice(len(voices), 5, replace=False)]
-        spoken = [recorded(rng, samples[_ENROLLED_S * RATE :], int(rng.random() < 0.5)) for samples in cast]
+        rests = (samples[_ENROLLED_S * RATE :] for samples in cast)
+        spoken = [np.column_stack((rest, recorded(rng, rest, rng.choice((0, 1, 1, 2))))) for rest in rests]
         pieces = []
         for speaker in np.cumsum(rng.integers(1, len(cast), _TURNS)) % len(cast):
-            turn = augment.excerpt(rng, spoken[speaker], int(rng.uniform(2, _SPOKEN_S) * RATE))
+            turn = augment.excerpt(rng, spoken[speaker], int(rng.uniform(2, 6) * RATE))
             pieces.append((rng.choice((0, 0.5)), turn, str(speaker) if speaker < 4 else None))
-        yield {str(i): [cast[i][: _ENROLLED_S * RATE]] for i in range(4)}, Conversation.join(pieces)
+        clean, heard = (Conversation.join([(pause, turn[:, i], who) for pause, turn, who in pieces]) for i in (0, 1))
+        yield {str(i): [cast[i][: _ENROLLED_S * RATE]] for i in range(4)}, clean, heard.samples
 
 
 def enrol(voices: Voices, encoder: str | None) -> Model:
-    """With a standard model that has never heard these speakers. The committee's discriminant has."""
-    standard = held_out_model().train(voices, lambda done, total: None)
-    if encoder is None:
-        return standard
-    committee = CommitteeModel.train(voices, lambda done, total: None, None, encoder=encoder)
-    committee.standard = standard
-    return committee
+    profile, options = ("committee", {"encoder": encoder}) if encoder else ("standard", {})
+    return model_class(profile).train(voices, lambda done, total: None, None, **options)
 
 
 def main(encoder: str | None = None) -> None:
     outcomes = [
-        list(assess(conversation, list(listen(enrol(voices, encoder), conversation.samples))))
-        for voices, conversation in conversations()
+        list(assess(conversation, list(listen(enrol(voices, encoder), samples))))
+        for voices, conversation, samples in conversations()
     ]
-    print(table(("", "background"), figures(outcomes).items()))
+    print(table(("", "enrolment audio"), figures(outcomes).items()))
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from talkwire_nodes.speaker.encoder import Encoder, open_encoder, windows
 from talkwire_nodes.speaker.fusion import Fusion, fusion_for
 from talkwire_nodes.speaker.model import Judgement, Model, Progress, Voices
 from talkwire_nodes.speaker.standard import StandardModel
+from talkwire_nodes.speaker.standard_features import is_narrow
 from talkwire_nodes.stage import Stage
 
 HOP = StandardModel.hop
@@ -116,8 +117,9 @@ class CommitteeModel(Model):
         return result
 
     def impression(self, frames: Floats) -> Floats:
+        """Nothing of telephone speech, which an encoder cannot match to wide-band voiceprints."""
         result = np.zeros(self.width, np.float32)
-        if self._encoder:
+        if self._encoder and not is_narrow(frames):
             scores = self._fusion.scores(self._encoder(windows(frames[:, -HOP:].ravel())), self._prints)
             result[self.standard.width :] = *scores, len(frames), 1
         return result

@@ -11,7 +11,7 @@ import numpy as np
 
 from talkwire.frames import Floats, Ints
 from talkwire_nodes.speaker.encoder import RESEMBLYZER
-from talkwire_nodes.speaker.model import Model, open_set_confidence, threshold_for
+from talkwire_nodes.speaker.model import Model, for_store, leads, open_set_confidence, threshold_for
 
 PARAMETERS = files("talkwire_nodes.speaker") / "committee.npz"
 EMBEDDING = 256
@@ -91,8 +91,9 @@ class Calibrated(Fusion):
         return 2 * (prints[:, :-1] @ vectors.mean(0)) - prints[:, -1] - self._commonness(vectors).mean()
 
     def fuse(self, standard: Floats, scores: Floats, frames: Floats | Ints) -> Floats:
-        weights = (length_terms(frames)[:, :, None] * self._parameters["weights"]).sum(1)
-        return weights[:, :1] * standard + weights[:, 1:2] * scores + weights[:, 2:]
+        shipped = for_store(scores.shape[1], self._parameters["weights"])
+        weights = (length_terms(frames)[:, :, None] * shipped).sum(1)
+        return weights[:, :1] * standard + weights[:, 1:2] * leads(scores) + weights[:, 2:]
 
     def confidence(self, fused: Floats, standard: Floats) -> Floats:
         return open_set_confidence(fused)

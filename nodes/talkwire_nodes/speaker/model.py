@@ -12,7 +12,7 @@ from talkwire_nodes.stage import Stage
 
 RATE = 16_000
 STORES = (1, 4, 24)
-"""The counts of speakers for which a threshold is shipped."""
+"""The counts of speakers for which a calibration and a threshold are shipped."""
 Profile = Literal["standard", "paper", "committee"]
 Voices = Mapping[str, Sequence[Floats]]
 """Each speaker's enrolment clips at `RATE`. The store's mapping reads clips only when asked for them."""
@@ -93,8 +93,23 @@ def open_set_confidence(odds: Floats) -> Floats:
     return np.minimum(rivals, 1) / np.maximum(rivals + odds.shape[1] * np.exp(-np.minimum(best, 60)), 1)
 
 
+def leads(scores: Floats) -> Floats:
+    """Each score [spans, speakers] less about the mean of the others.
+
+    A room, a microphone or an accent that the speakers share raises all of a stranger's scores. With one
+    speaker there is nothing to compare, and the fewer the others, the less they are trusted.
+    """
+    return scores - (scores.sum(1, keepdims=True) - scores) / np.float32(max(scores.shape[1], 1))
+
+
+def for_store(speakers: int, shipped: Floats) -> Floats:
+    """Interpolated from values that were fitted for each of `STORES`, along the first axis."""
+    shares = [np.interp(np.log(speakers or 1), np.log(STORES), one) for one in np.eye(len(STORES))]
+    return np.tensordot(shares, shipped, 1).astype(np.float32)
+
+
 def threshold_for(speakers: int, shipped: Floats) -> float:
-    return round(float(np.interp(np.log(speakers or 1), np.log(STORES), shipped)), 2)
+    return round(float(for_store(speakers, shipped)), 2)
 
 
 def model_class(profile: Profile) -> type[Model]:

@@ -18,10 +18,12 @@ from talkwire_nodes.speaker.model import (
     Model,
     Progress,
     Voices,
+    for_store,
+    leads,
     open_set_confidence,
     threshold_for,
 )
-from talkwire_nodes.speaker.standard_features import HOP, Shapes
+from talkwire_nodes.speaker.standard_features import HOP, STRIDE, Shapes
 from talkwire_nodes.speaker.standard_frames import (
     CELLS,
     DIMENSIONS,
@@ -31,6 +33,7 @@ from talkwire_nodes.speaker.standard_frames import (
     Layer,
     add_by_cell,
     cells_of,
+    chosen,
     tiled,
 )
 from talkwire_nodes.speaker.standard_rehearsal import rehearse
@@ -55,24 +58,27 @@ class StandardModel(Model):
     """Scores are log odds of each speaker against a stranger."""
 
     profile = "standard"
-    version = 5
+    version = 6
     hop = HOP
 
     def __init__(self, names: Sequence[str], arrays: Mapping[str, NDArray[Any]]) -> None:
         background, self._arrays = self.background(), dict(arrays)
         self.names, self.width = tuple(names), len(names) + PROBES
         self.threshold = threshold_for(len(names), background["thresholds"])
-        self._describe, self._calibration = Describer(background), background["calibration"]
+        self._describe, self._calibration = (
+            _describer(type(self)),
+            for_store(len(names), background["calibration"]),
+        )
         weights = np.hstack((background["whitener"] @ arrays["contended"].T, background["probes"]))
-        self._by_units = Layer(np.vstack((-background["centre"] @ weights, weights)), np.r_[HIDDEN])
-        self._by_cell = tiled(arrays["codebooks"].transpose(1, 2, 0))
+        self._by_units = Layer(STRIDE * np.vstack((-background["centre"] @ weights, weights)), np.r_[HIDDEN])
+        self._by_cell = tiled(STRIDE * arrays["codebooks"].transpose(1, 2, 0))
 
     @staticmethod
     @functools.cache
     def background() -> Mapping[str, Floats]:
         """What is known of voices in general."""
         with PARAMETERS.open("rb") as file, np.load(file) as stored:
-            return {name: values.astype(np.float32) for name, values in stored.items()}
+            return unpacked(stored)
 
     @classmethod
     def features(cls) -> Shapes:
@@ -81,7 +87,7 @@ class StandardModel(Model):
     @classmethod
     def train(cls, voices: Voices, progress: Progress, kept: Self | None = None, **options: str) -> Self:
         """Only new speakers' audio is read. GVQ is run again, as anyone's rivals may have changed."""
-        describe, known = Describer(cls.background()), kept._voices() if kept else {}
+        describe, known = _describer(cls), kept._voices() if kept else {}
         codebooks, codes, groups, _ = (
             np.empty((len(voices), *shape), kind) for kind, shape in _ARRAYS.values()
         )
@@ -113,15 +119,25 @@ class StandardModel(Model):
         return cls(names, {name: arrays[name] for name in _ARRAYS})
 
     def evidence(self, frames: Floats) -> Floats:
-        result = np.empty((len(frames), self._by_units.end), np.float32)
+        """Zero but for the chosen frames, each of which stands for its neighbour too."""
+        result = np.zeros((len(frames), self.width), np.float32)
         for begin in range(0, len(frames), _SLICE):
-            descriptions, part = (
-                self._describe(frames[begin : begin + _SLICE]),
-                result[begin : begin + _SLICE],
-            )
+            descriptions = self._describe(rows := frames[begin : begin + _SLICE])
+            part = np.empty((len(descriptions), self._by_units.end), np.float32)
             self._by_units(descriptions, part)
             add_by_cell(descriptions, cells_of(descriptions), self._by_cell, part)
-        return np.ascontiguousarray(result[:, : self.width])
+            result[begin + chosen(rows)] = part[:, : self.width]
+        return result
+
+    def summarise(self, frames: Floats) -> Floats:
+        """The codes are linear in the units, so they need meet only the mean."""
+        descriptions = self._describe(frames)
+        parts = np.zeros((1 + len(descriptions), self._by_units.end), np.float32)
+        if len(descriptions):
+            self._by_units(descriptions.mean(0, keepdims=True), parts)
+            parts[0] *= len(descriptions)
+            add_by_cell(descriptions, cells_of(descriptions), self._by_cell, parts[1:])
+        return parts.sum(0)[: self.width]
 
     def judge(self, sums: Floats, frames: Ints) -> Judgement:
         counts = np.maximum(frames, 1).astype(np.float32)[:, None]
@@ -136,10 +152,22 @@ class StandardModel(Model):
         return {name: Voice(*voice) for name, *voice in zip(self.names, *parts, strict=True)}
 
 
+@functools.cache
+def _describer(kind: type[StandardModel]) -> Describer:
+    return Describer(kind.background())
+
+
+def unpacked(stored: Mapping[str, NDArray[Any]]) -> dict[str, Floats]:
+    """Parameters as floats. The largest are stored in 8 bits, with a step for each row."""
+    return {
+        name: values.astype(np.float32) * stored.get(f"{name}_steps", 1) for name, values in stored.items()
+    }
+
+
 def likeness(sums: Floats, counts: Floats) -> Floats:
-    """Each speaker's mean evidence, scaled down for unusual speech, which would raise every score."""
+    """Each speaker's lead in mean evidence, scaled down for unusual speech, which would raise every score."""
     unusual = np.square(np.ascontiguousarray(sums[:, -PROBES:])).sum(1, keepdims=True)
-    return sums[:, :-PROBES] / np.sqrt(unusual + PROBES * np.square(counts))
+    return leads(np.ascontiguousarray(sums[:, :-PROBES])) / np.sqrt(unusual + PROBES * np.square(counts))
 
 
 def shortness(counts: Floats) -> Floats:

@@ -12,15 +12,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from talkwire.frames import Floats
+from talkwire_nodes.speaker.standard_features import STRIDE
 from talkwire_nodes.speaker.standard_frames import CELLS, HIDDEN, UNITS, VECTOR, Describer, cells_of
 
-GROUP_FRAMES = 32
+GROUP_FRAMES = 32 // STRIDE
 GROUPS = 64
 """Kept of each speaker, for GVQ."""
 RIVALS = 12
-_RELEVANCE = 15  # frames that move a code half way
+_MOST_POOLED, _POOLED_INERTIA = 2400, 1.5
+_RELEVANCE = 8  # frames that move a code half way
 _UNIT_DISTRUST, _CELL_DISTRUST = 0.1, 0.15
-_CODEBOOK_WEIGHT = 2.3
+_CODEBOOK_WEIGHT = 1.4
 _DISTANCE_SHARE = 0.25  # 0.5 would be plain distortion, which expects later speech to match the enrolment
 _USUAL_SCORE, _HANDICAP = 7.3, 0.3  # a voice far from the background scores high, and so do those like it
 _EPOCHS, _RATE, _SHARPNESS = 16, 0.2, 20  # at a higher rate, the codes of like voices swing to and fro
@@ -63,10 +65,14 @@ def unit(vectors: Floats) -> Floats:
     return vectors / (np.linalg.norm(vectors, axis=-1, keepdims=True) + np.float32(1e-9))
 
 
-def _steadied(vector: Floats, deviations: Floats, inertia: float) -> Floats:
-    """`vector` shrunk along the ways in which this speaker varies: (I + D'D / inertia)^-1 vector."""
-    gram = deviations @ deviations.T + np.float32(inertia) * np.eye(len(deviations), dtype=np.float32)
-    return vector - np.linalg.solve(gram, deviations @ vector).astype(np.float32) @ deviations
+def _steadied(vectors: Floats, deviations: Floats, inertia: float) -> Floats:
+    """Shrunk along the ways in which speech varies: (I + D'D / inertia)^-1 vectors, by the smaller system."""
+    few = len(deviations) < deviations.shape[1]
+    gram = deviations @ deviations.T if few else deviations.T @ deviations
+    gram[np.diag_indices_from(gram)] += inertia
+    if few:
+        return vectors - np.linalg.solve(gram, deviations @ vectors.T).T @ deviations
+    return np.linalg.solve(gram, vectors.T).T * np.float32(inertia)
 
 
 def _codebook(sums: Floats, counts: Floats, background: Mapping[str, Floats]) -> Floats:
@@ -74,7 +80,7 @@ def _codebook(sums: Floats, counts: Floats, background: Mapping[str, Floats]) ->
     centres, whiteners = background["cell_centres"], background["cell_whiteners"]
     residuals = (sums - counts * centres[:, None]) @ whiteners
     moves = residuals.sum(1) / (counts.sum(1) + _RELEVANCE)
-    deviations = ((residuals - counts * moves[:, None]) / (counts.sum(0) + 10)).swapaxes(0, 1)
+    deviations = ((residuals - counts * moves[:, None]) / (counts.sum(0) + 5)).swapaxes(0, 1)
     deviations = deviations.reshape(len(deviations), -1)
     inertia = np.square(deviations).sum(1).mean() / _CELL_DISTRUST + 1e-9
     moves = _steadied(moves.ravel(), deviations, inertia).reshape(moves.shape)
@@ -85,9 +91,18 @@ def _codebook(sums: Floats, counts: Floats, background: Mapping[str, Floats]) ->
     return np.column_stack((biases, weights)) * np.float32(_CODEBOOK_WEIGHT / np.sqrt(usual + 1e-9))
 
 
+def _pooled_deviations(groups: NDArray[np.int8]) -> Floats:
+    """How the store's speakers vary, which says more of their place and accent than the background can."""
+    step = -(-len(groups) * GROUPS // _MOST_POOLED)
+    directions = (unit(own.astype(np.float32)) for own in groups[:: -(-step // GROUPS)])
+    return np.concatenate([(own - own.mean(0))[::step] for own in directions])
+
+
 def contend(codes: Floats, groups: NDArray[np.int8]) -> Floats:
     """GVQ with a soft window: a group pulls its owner's code, and pushes any rival's that nearly wins it."""
-    contests = []
+    if not len(codes):
+        return codes
+    codes, contests = unit(_steadied(codes, _pooled_deviations(groups), _POOLED_INERTIA)), []
     for owner, own in enumerate(groups):
         nearness = codes @ unit(own.astype(np.float32)).mean(0)
         nearness[owner] = np.inf
