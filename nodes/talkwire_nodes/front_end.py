@@ -83,9 +83,9 @@ class VadNode(_FrontEndNode):
         pre_roll_s: float | None = None
         """How long before speech an utterance begins: 0.05 unless set, at most 0.5. It adds to the delay."""
         hangover_s: float | None = None
-        """The pause that ends an utterance, 0.3 unless set."""
+        """The pause that ends an utterance: unless set, 0.4 for `neural` and 0.3 for `energy`."""
         threshold: float | None = None
-        """`neural` only: the probability of speech from which a frame counts as speech, 0.5 unless set."""
+        """`neural` only: the probability of speech from which an utterance opens, 0.75 unless set."""
         margin_db: float | None = None
         """`energy` only: how far speech stands above the noise floor, 9 unless set."""
         range_db: float | None = None

@@ -26,7 +26,9 @@ def conversations(count: int = 40) -> Iterator[tuple[Voices, Conversation, Float
 
     Most are heard through another microphone, and some in noise or a room.
     """
-    corpora = [list(map(np.concatenate, speaker_trials.voices(name).values())) for name in ("readers", "crowd")]
+    corpora = [
+        list(map(np.concatenate, speaker_trials.voices(name).values())) for name in ("readers", "crowd")
+    ]
     for seed in range(count):
         rng, voices = np.random.default_rng(seed), corpora[seed % 2]
         cast = [voices[i] for i in rng.choice(len(voices), 5, replace=False)]
@@ -36,7 +38,9 @@ def conversations(count: int = 40) -> Iterator[tuple[Voices, Conversation, Float
         for speaker in np.cumsum(rng.integers(1, len(cast), _TURNS)) % len(cast):
             turn = augment.excerpt(rng, spoken[speaker], int(rng.uniform(2, 6) * RATE))
             pieces.append((rng.choice((0, 0.5)), turn, str(speaker) if speaker < 4 else None))
-        clean, heard = (Conversation.join([(pause, turn[:, i], who) for pause, turn, who in pieces]) for i in (0, 1))
+        clean, heard = (
+            Conversation.join([(pause, turn[:, i], who) for pause, turn, who in pieces]) for i in (0, 1)
+        )
         yield {str(i): [cast[i][: _ENROLLED_S * RATE]] for i in range(4)}, clean, heard.samples
 
 

@@ -62,7 +62,7 @@ class CommitteeModel(Model):
         self.standard, self._encoder, self._prints = standard, encoder, prints
         self.names, self.width = standard.names, standard.width + len(standard.names) + 2
         self._fusion: Fusion = fusion_for(encoder and encoder.kind)
-        self.threshold = self._fusion.threshold(standard)
+        self.traits, self.threshold = standard.traits, self._fusion.threshold(standard)
 
     @classmethod
     def features(cls) -> Stage:

@@ -43,6 +43,8 @@ class Model:
     names: tuple[str, ...]
     width: int
     """Columns of evidence."""
+    traits = slice(0, 0)
+    """The columns that describe the voice itself, whoever is enrolled."""
     threshold: float
     """The confidence from which the best speaker is named."""
 

@@ -64,6 +64,7 @@ class StandardModel(Model):
     def __init__(self, names: Sequence[str], arrays: Mapping[str, NDArray[Any]]) -> None:
         background, self._arrays = self.background(), dict(arrays)
         self.names, self.width = tuple(names), len(names) + PROBES
+        self.traits = slice(len(names), self.width)
         self.threshold = threshold_for(len(names), background["thresholds"])
         self._describe, self._calibration = (
             _describer(type(self)),

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 from numba.extending import register_jitable
-from numpy.typing import NDArray
 
 from talkwire.frames import Batch, Event, Floats, Ints
 from talkwire_nodes.framing import SPEECH
@@ -33,15 +32,16 @@ from talkwire_nodes.speaker.ledger import (
     with_row,
 )
 from talkwire_nodes.speaker.model import RATE, Judgement, Model
+from talkwire_nodes.speaker.presence import remember, weighed
 
 WINDOWS = np.array((4, 7, 12, 24))
 """In steps of speech."""
-_NAME_MARGINS = np.array((1.0, 0.5, 0.5, 0.5))
+_NAME_MARGINS = np.array((0.75, 0.25, 0, 0))
 """For each window, the log-odds above the threshold at which it names a new speaker."""
-_LOSS_MARGINS = np.array((-np.inf, -np.inf, -2.5, -1.5))
+_LOSS_MARGINS = np.array((-np.inf, -3, -1.5, -0.75))
 """The same, below which it says that the named speaker has stopped."""
-_PRESENT_S, _PRESENT_ODDS = 60, 6.0
-"""People talk more than once: for this long after reaching the threshold, their odds are this much higher."""
+_PRESENT_MARGINS = np.array((np.inf, np.inf, 0, 0))
+"""The same, from which the speaker counts as present in the stream."""
 _PATIENCE = 12
 """Steps after which a turn with no name is reported as unknown."""
 _CLOSED_SET_ODDS = 2.0
@@ -58,8 +58,8 @@ class _Span(NamedTuple):
     total: Totals
     start: int
     end: int
-    present: NDArray[np.bool_]
-    """For each speaker, whether their odds were raised when it ended."""
+    present: Totals
+    """The stream's rows of `presence` when it ended."""
 
 
 @dataclass
@@ -70,10 +70,10 @@ class _Turn:
     owed: list[_Span] = field(default_factory=list)
     """Earlier speech whose final verdict goes out before the next event."""
 
-    def cut(self, model: Model, total: Totals, position: int, present_until: Ints) -> None:
+    def cut(self, model: Model, total: Totals, position: int, present: Totals) -> None:
         """End the turn where the utterance had this total, unless it holds no speech, and begin the next."""
         if (gained := total - self.before)[-1]:
-            self.owed.append(_Span(model, gained, self.start, position, present_until > position))
+            self.owed.append(_Span(model, gained, self.start, position, present.copy()))
             self.start, self.before = position, total
 
 
@@ -84,7 +84,7 @@ class Tracker:
         self._threshold = threshold
         self._ledger = Ledger(model.width, model.hop, WINDOWS)
         self._labels = np.zeros((1, 2), np.int64)
-        self._present_until: Ints
+        self._present: Totals
         self._turns: dict[int, _Turn] = {}
         self._events: list[Event] = []
         self._finals: dict[Model, list[tuple[Event, _Span]]] = {}
@@ -93,13 +93,14 @@ class Tracker:
         # Compiled now, as the first change of speaker would otherwise wait for them.
         _fill_pieces(self._ledger.totals[0], 0, nothing := np.empty((0, 0), np.float32))
         _sharpest_rise(nothing, _UNKNOWN, _UNKNOWN)
+        weighed(0.0, np.zeros(1), np.zeros(0), 0)
 
     def reset(self, stream: int = 0, position: int = 0) -> None:
         """Begin a stream."""
         self._ledger.reset(stream, position)
         self._labels = with_row(self._labels, stream)
-        self._present_until = with_row(self._present_until, stream)
-        self._present_until[stream] = 0
+        self._present = with_row(self._present, stream)
+        self._present[stream] = 0
         self._turns.pop(stream, None)
         self._impressions.forget(stream)
 
@@ -108,7 +109,7 @@ class Tracker:
         totals, reached = self._ledger.running, self._ledger.reached
         for stream in self._ledger.restart(model.width).tolist():
             turn = self._turns[stream]
-            turn.cut(self.model, totals[stream], int(reached[stream]), self._present_until[stream])
+            turn.cut(self.model, totals[stream], int(reached[stream]), self._present[stream])
             turn.before = 0.0
         self._labels[:] = _UNTOLD, 0
         self._adopt(model)
@@ -131,9 +132,10 @@ class Tracker:
             ledger.totals,
             ledger.positions,
             self._labels,
-            self._present_until,
+            self._present,
             self._limits,
-            _PRESENT_ODDS,
+            sums,
+            model.traits.start,
         )
         entry = span = 0
         while entry < len(entries):
@@ -164,10 +166,12 @@ class Tracker:
     def _adopt(self, model: Model) -> None:
         self.model, self._impressions = model, Impressions(model)
         self._numbers = {name: number for number, name in enumerate(model.names)}
-        self._present_until = np.zeros((len(self._labels), len(model.names)), np.int64)
+        self._present = np.zeros(
+            (len(self._labels), len(model.names), 1 + model.traits.stop - model.traits.start)
+        )
         threshold = model.threshold if self._threshold is None else self._threshold
         odds = math.log(threshold / max(1 - threshold, 1e-9)) if threshold else _CLOSED_SET_ODDS
-        margins = np.stack((_NAME_MARGINS, _LOSS_MARGINS, np.zeros(len(WINDOWS))))
+        margins = np.stack((_NAME_MARGINS, _LOSS_MARGINS, _PRESENT_MARGINS))
         self._limits = 1 / (1 + np.exp(-odds - margins))
         if not threshold:  # somebody is always named, so only another's lead ends a turn
             self._limits[_LOSS] = np.minimum(self._limits[_LOSS], 1e-300)
@@ -179,7 +183,7 @@ class Tracker:
 
     def _end(self, stream: int, total: Totals, position: int) -> None:
         turn = self._turns.pop(stream)
-        turn.cut(self.model, total, position, self._present_until[stream])
+        turn.cut(self.model, total, position, self._present[stream])
         self._settle(turn, position)
         self._events.append({"type": "speech_end", "time": position / RATE})
 
@@ -189,9 +193,7 @@ class Tracker:
         rival = _UNKNOWN if found.speaker is None else self._numbers[found.speaker]
         if (cut := self._change(stream, number, rival, frames // STEP_FRAMES)) > self._labels[stream, _FIRST]:
             at = stream, cut % HISTORY
-            turn.cut(
-                self.model, ledger.totals[at].copy(), int(ledger.positions[at]), self._present_until[stream]
-            )
+            turn.cut(self.model, ledger.totals[at].copy(), int(ledger.positions[at]), self._present[stream])
             self._labels[stream, _FIRST] = cut
         self._labels[stream, _LABEL] = rival
         self._settle(turn, position)
@@ -224,8 +226,10 @@ class Tracker:
             totals = np.array([span.total for _, span in finals])
             scores, confidences = _judge(model, totals[:, :-1], totals[:, -1].astype(np.int64))
             for (event, span), own, confidence in zip(finals, scores, confidences.tolist(), strict=True):
-                if model.names and span.present[own.argmax()]:
-                    confidence = _raised(confidence, _PRESENT_ODDS)
+                if model.names:
+                    confidence = weighed(
+                        confidence, span.present[own.argmax()], span.total[model.traits], span.end
+                    )
                 found = as_verdict(model, own, confidence, int(span.total[-1]), self._threshold)
                 event.update(_fields(found if model is self.model else self._without_the_removed(found)))
 
@@ -285,11 +289,6 @@ def _lead(scores: Floats, rival: int, label: int) -> float:
     return (scores[rival] if rival >= 0 else 0.0) - (scores[label] if label >= 0 else 0.0)
 
 
-@register_jitable
-def _raised(confidence: float, odds: float) -> float:
-    return confidence * odds / (1 - confidence + confidence * odds)
-
-
 @kernel()
 def _watch(
     entry: int,
@@ -302,9 +301,10 @@ def _watch(
     history: Totals,
     positions: Ints,
     labels: Ints,
-    present_until: Ints,
+    present: Totals,
     limits: Totals,
-    odds: float,
+    sums: Floats,
+    traits_at: int,
 ) -> tuple[int, int, int]:
     """File checkpoints up to the first that needs an event.
 
@@ -327,11 +327,12 @@ def _watch(
             best, confidence = bests[first + window], confidences[first + window]
             if best >= 0:
                 now, sure = entries[entry, POSITION], confidence >= limits[_PRESENT, window]
-                if present_until[stream, best] > now:
-                    confidences[first + window] = _raised(confidence, odds)
-                    confidence = confidences[first + window]
+                known = present[stream, best]
+                traits = sums[first + window, traits_at : traits_at + len(known) - 1]
+                confidences[first + window] = weighed(confidence, known, traits, now)
+                confidence = confidences[first + window]
                 if sure:
-                    present_until[stream, best] = now + _PRESENT_S * RATE
+                    remember(known, traits, now)
             named = best != label and best >= 0 and confidence >= limits[_NAME, window]
             doubted = label >= 0 and steps == WINDOWS[window] and limits[_LOSS, window] > 0
             lost = doubted and (best != label or confidence < limits[_LOSS, window])
