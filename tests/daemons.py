@@ -26,8 +26,8 @@ PATIENCE_S = 90
 TALKWIRE = [sys.executable, "-m", "talkwire_tools"]
 
 
-def until(condition, what="the condition"):
-    deadline = time.monotonic() + PATIENCE_S
+def until(condition, what="the condition", patience_s=PATIENCE_S):
+    deadline = time.monotonic() + patience_s
     while not (result := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.02)

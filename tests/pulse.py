@@ -21,6 +21,8 @@ import numpy as np
 import pytest
 import soundfile
 
+from daemons import until
+
 RATE = 48_000
 ROOMS = ("mouth", "ear", "far_mouth", "far_ear")
 """The default input is the first, and the default output the second."""
@@ -66,7 +68,7 @@ class Pulse:
             env=os.environ | no_bus,
             stderr=subprocess.DEVNULL,
         )
-        wait_for(lambda: subprocess.run(["pactl", "info"], capture_output=True, check=False).returncode == 0)
+        until(lambda: subprocess.run(["pactl", "info"], capture_output=True, check=False).returncode == 0)
 
     def unplug(self):
         """Every device goes, until `start`."""
@@ -96,7 +98,7 @@ class Pulse:
         options = ["--format=float32le", f"--rate={RATE}", "--channels=1", "--latency-msec=10"]
         with path.open("wb") as file:
             recorder = self._spawn(["parec", *options, "-d", f"{room}.monitor"], stdout=file)
-        wait_for(lambda: path.stat().st_size)
+        until(lambda: path.stat().st_size)
         try:
             yield lambda: np.fromfile(path, np.float32)
         finally:
@@ -111,14 +113,6 @@ class Pulse:
     def _spawn(self, command, **options):
         self._children.append(subprocess.Popen(command, **options))
         return self._children[-1]
-
-
-def wait_for(condition, patience_s=60):
-    deadline = time.monotonic() + patience_s
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.02)
-    return result
 
 
 @contextmanager

@@ -14,8 +14,7 @@ import pytest
 import soundfile
 import typer
 
-from daemons import TALKWIRE, talk
-from pulse import wait_for
+from daemons import TALKWIRE, talk, until
 from reference import PAGE, reference
 from talkwire import Graph
 from talkwire_nodes.audio.files import read_audio
@@ -111,12 +110,12 @@ def test_the_ten_minute_path_works_as_written_in_an_empty_environment(pulse, clo
     env["PATH"] = output(start(f'{install}echo "$PATH"')).splitlines()[-1]
     assert "default" in output(start(devices))
     with start(enroll) as enrolling:
-        wait_for(lambda: pulse.users("input"), 120)
+        until(lambda: pulse.users("input"), patience_s=120)
         player = pulse.play("mouth", read_audio(ENROLMENT["Ada"], 16000), 16000)
         assert "Ada: enrolled" in output(enrolling)
         player.terminate()
     with start(f"exec {run}") as running:
-        wait_for(lambda: pulse.users("input"), 120)
+        until(lambda: pulse.users("input"), patience_s=120)
         pulse.play("mouth", line("Ada"), 16000).wait()
         running.send_signal(signal.SIGINT)
         assert re.search(r"Ada \(.*\) is talking", output(running))

@@ -9,8 +9,8 @@ import pytest
 import scipy.signal
 import soundfile
 
-from daemons import Program, daemon  # noqa: F401
-from pulse import RATE, wait_for
+from daemons import Program, daemon, until  # noqa: F401
+from pulse import RATE
 from talkwire_nodes.audio.jitter import JitterBuffer
 from talkwire_nodes.codec import Decoder, Encoder
 from talkwire_nodes.resample import Resampler
@@ -29,7 +29,7 @@ def loud_s(samples):
 @pytest.fixture
 def who_came_through(talkwire, demo_store, tmp_path):
     def identify(heard, spoken):
-        wait_for(lambda: loud_s(heard()) > 0.75 * loud_s(spoken) and not loud_s(heard()[-RATE // 2 :]))
+        until(lambda: loud_s(heard()) > 0.75 * loud_s(spoken) and not loud_s(heard()[-RATE // 2 :]))
         assert loud_s(heard()) < 1.2 * loud_s(spoken)
         soundfile.write(tmp_path / "heard.wav", heard(), RATE)
         return json_lines(talkwire("identify", tmp_path / "heard.wav", "--speakers", demo_store, "--json"))[
@@ -41,7 +41,7 @@ def who_came_through(talkwire, demo_store, tmp_path):
 
 def test_run_identify_names_those_who_talk_into_the_microphone(pulse, demo_store):
     with Program("run", "identify", "--speakers", demo_store, "--json") as program:
-        wait_for(lambda: pulse.users("input"))
+        until(lambda: pulse.users("input"))
         turns = [np.pad(line(name), (0, 8000)) for name in ("Ada", "Ben", "Ada")]
         pulse.play("mouth", np.concatenate(turns), 16_000).wait()
         program.process.send_signal(signal.SIGINT)
@@ -69,7 +69,7 @@ def test_a_microphone_is_heard_through_the_codec_and_a_daemon(pulse, daemon, who
     ):
         listener.says("waiting for")
         with Program("send", "--mic", "--bitrate", 16, "--name", "hall", *remote) as sender:
-            wait_for(lambda: pulse.users("output"))
+            until(lambda: pulse.users("output"))
             pulse.play("mouth", spoken, RATE).wait()
             assert who_came_through(heard, spoken) == "Ben"
             sender.process.send_signal(signal.SIGINT)
@@ -84,7 +84,7 @@ def test_the_intercom_carries_both_ways_at_once(pulse, daemon, who_came_through)
             keys = f"send.name={name} listen.name={other} source.device={mouth} playback.device={ear}"
             options = [part for key in keys.split() for part in ("--set", key)]
             stack.enter_context(Program("run", "intercom", "--connect", daemon.url, *options))
-        wait_for(lambda: pulse.users("output") == 2)
+        until(lambda: pulse.users("output") == 2)
         at_door, at_desk = (stack.enter_context(pulse.record(ear)) for ear in ("ear", "far_ear"))
         ada, ben = line("Ada", RATE), line("Ben", RATE)
         for player in [pulse.play("mouth", ada, RATE), pulse.play("far_mouth", ben, RATE)]:

@@ -24,7 +24,7 @@ RATE, SECONDS, SETTLING_S, TARGET_MS = 48_000, 20, 3, 60
 BLOCK, PIECE, LONGEST = RATE // 100, RATE // 10, RATE // 2
 STREAM = {"samplerate": RATE, "blocksize": BLOCK, "channels": 2, "latency": 0.03}
 sys.path.append(str(ROOT / "tests"))
-pulse = import_module("pulse")
+pulse, daemons = import_module("pulse"), import_module("daemons")
 
 
 class Tap:
@@ -122,7 +122,7 @@ def main() -> None:
                 with ExitStack() as running:
                     for command in commands:
                         running.enter_context(_talkwire(*command.split()))
-                    pulse.wait_for(lambda: server.users("output"))
+                    daemons.until(lambda: server.users("output"))
                     time.sleep(2)
                     results[name] = _delays_ms(server, speech)
     rows = [

@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, ProcessPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TypeVar
 
 from talkwire.errors import TalkwireError
@@ -20,13 +21,21 @@ _QUEUED_PER_THREAD = 4
 _nodes_log = logging.getLogger("talkwire_nodes")
 
 
+def reachable(files: Sequence[str], jobs: int, scheduler: str | None) -> list[str]:
+    """The files by names that any worker can open, since a cluster's have working folders of their own."""
+    if scheduler is None and jobs == 1:
+        return list(files)
+    if "-" in files:
+        raise TalkwireError("standard input cannot be read with --jobs or --scheduler")
+    return [str(Path(file).absolute()) for file in files]
+
+
 def each(
     work: Callable[[Item], Result], items: Sequence[Item], jobs: int = 1, scheduler: str | None = None
 ) -> Iterator[Result | TalkwireError]:
     """What `work` returns for each item, in their order, or the TalkwireError that it raised.
 
-    `work` must be picklable, such as a `functools.partial` of a module's function. Paths should be absolute,
-    since a cluster's workers have working folders of their own.
+    `work` must be picklable, such as a `functools.partial` of a module's function.
     """
     if scheduler is None and min(jobs, len(items)) <= 1:
         yield from (_attempt(work, item) for item in items)

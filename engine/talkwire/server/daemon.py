@@ -93,8 +93,7 @@ class Daemon:
         self._door.sweep()
         self._metrics.mark_second(self._run)
         if self._exporter:
-            counts = len(self._gateway.channels), self._gateway.listeners
-            self._status = self._metrics.snapshot(self._run, self._door, *counts)
+            self._status = self._gateway.status(with_streams=False)
 
     def _drain(self) -> None:
         """Finish all that has been taken in, then tell the clients to connect again."""

@@ -103,7 +103,7 @@ class Gateway:
                 if isinstance(taker := session.handles.get(handle), Taker):
                     taker.heard = samples
             case p.Status(handle):
-                session.send(p.Reply(handle, self._status("listen" in session.rights)))
+                session.send(p.Reply(handle, self.status("listen" in session.rights)))
             case p.Hello():
                 raise Refused("malformed", "this connection has already said hello")
             case p.Bye():
@@ -254,7 +254,7 @@ class Gateway:
             time_s = leg.flow.done / leg.flow.stream.format.rate
             leg.channel.tell({"type": "error", "time": time_s, "message": reason})
 
-    def _status(self, with_streams: bool) -> dict[str, object]:
+    def status(self, with_streams: bool) -> dict[str, object]:
         status = self._metrics.snapshot(self._run, self._door, len(self.channels), self.listeners)
         if with_streams:
             listed = list(self.channels)[:_MOST_LISTED]

@@ -11,7 +11,8 @@ from itertools import islice, pairwise
 import numpy as np
 import pytest
 
-from pulse import RATE, wait_for
+from daemons import until
+from pulse import RATE
 from talkwire.errors import TalkwireError
 from talkwire.frames import AUDIO, Block, Stream
 from talkwire_nodes.audio import devices
@@ -106,7 +107,7 @@ def test_a_channel_is_captured_in_10_ms_blocks_and_the_device_released(pulse, ch
         pulse.play("far_mouth", np.stack([tone(500, 3), tone(1200, 3)], axis=1), RATE)
         assert pitch(sound(items), rate) == pytest.approx(hz, abs=10)
         assert pulse.users("input") == 1
-    wait_for(lambda: pulse.users("input") == 0)
+    until(lambda: pulse.users("input") == 0)
 
 
 def test_a_microphone_that_refuses_our_rate_is_resampled(pulse, monkeypatch):
@@ -152,7 +153,7 @@ def test_a_reader_that_falls_behind_gets_a_jump(pulse):
 @pytest.mark.parametrize("fault", ["unplugged", "quiet"])
 def test_a_lost_microphone_is_reopened_after_a_jump(pulse, caplog, fault):
     def mend():
-        wait_for(lambda: "has stopped" in caplog.text)
+        until(lambda: "has stopped" in caplog.text)
         time.sleep(0.3)
         pulse.start() if fault == "unplugged" else pulse.suspend("mouth", False)
         pulse.play("mouth", tone(900, 20), RATE)
@@ -174,7 +175,7 @@ def test_stopping_ends_the_wait_for_a_lost_microphone(pulse, caplog):
     items = capture.read()
     list(islice(items, 2))
     pulse.unplug()
-    threading.Thread(target=lambda: wait_for(lambda: caplog.text) and capture.stopping.set()).start()
+    threading.Thread(target=lambda: until(lambda: caplog.text) and capture.stopping.set()).start()
     assert not jumps(list(items)) and "has stopped" in caplog.text
 
 
@@ -192,7 +193,7 @@ def test_a_file_is_made_to_wait_and_played_to_its_end(pulse):
         node.process("audio", Block(0, signal))
         assert node._buffer.held_s < 0.61
         node.flush()
-        wait_for(lambda: pulse.users("output") == 0 and not heard()[-RATE // 10 :].any())
+        until(lambda: pulse.users("output") == 0 and not heard()[-RATE // 10 :].any())
     loud = heard()[np.abs(heard()) > 0.15]  # two thirds of a sine's samples
     assert len(loud) / RATE == pytest.approx(1.5 * 2 / 3, rel=0.03)
     end = np.flatnonzero(np.abs(heard()) > 0.15)[-1]
@@ -212,7 +213,7 @@ def test_live_audio_goes_on_after_a_gap_and_a_lost_loudspeaker(pulse, caplog):
     node, positions = loudspeaker(True), iter(range(0, 10**9, 400))
 
     def talk_until(condition):
-        wait_for(lambda: node.process("audio", Block(next(positions), tone(600, 0.02, 8000))) or condition())
+        until(lambda: node.process("audio", Block(next(positions), tone(600, 0.02, 8000))) or condition())
 
     pulse.unplug()
     talk_until(lambda: "has stopped" in caplog.text)

@@ -35,14 +35,11 @@ def identify(
 ) -> None:
     """Say who is talking in each file."""
     from talkwire_nodes.speaker.store import Store
-    from talkwire_tools.jobs import each
+    from talkwire_tools.jobs import each, reachable
 
     store = Store(speakers)
     store.require_speakers()
-    elsewhere = scheduler is not None or jobs > 1
-    if elsewhere and "-" in files:
-        raise TalkwireError("standard input cannot be read with --jobs or --scheduler")
-    paths = [str(Path(file).absolute()) for file in files] if elsewhere else files
+    paths = reachable(files, jobs, scheduler)
     work = functools.partial(_verdict, store.path.absolute(), store.revision(), threshold, channel, rate)
     failed = False
     with progress("identifying") as advance:

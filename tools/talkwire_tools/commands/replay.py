@@ -1,7 +1,7 @@
 """`talkwire replay`."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
@@ -48,23 +48,22 @@ def replay(
     scheduler: Scheduler = None,
 ) -> None:
     """Run files through a graph in place of its microphone, and show who spoke when."""
-    from talkwire_tools.jobs import each
+    from talkwire_tools.jobs import each, reachable
     from talkwire_tools.runs import load_graph, parse_settings, require_speakers
 
-    elsewhere = scheduler is not None or jobs > 1
-    if elsewhere and "-" in files:
-        raise TalkwireError("standard input cannot be read with --jobs or --scheduler")
+    paths = reachable(files, jobs, scheduler)
     source = {"type": "file", "channel": channel, "raw_rate": rate, "realtime": realtime}
     overrides = {"scorer.threshold": threshold, **parse_settings(settings)}
     graph = load_graph(config, speakers, source, **overrides)
     require_speakers(graph)
-    planned = [_plan(graph, file, rttm, png, elsewhere) for file in files]
+    planned = [_plan(graph, path, rttm, png) for path in paths]
     _check_outputs(graph, planned, files, force)
 
     def show(file: str, event: "Event") -> None:
         show_event({"file": file, **event} if len(files) > 1 else event, json, provisional=realtime)
 
-    if elsewhere:
+    outcomes: Iterator[list[Event] | TalkwireError | None]
+    if scheduler is not None or jobs > 1:
         outcomes = each(_collect, planned, jobs, scheduler)
     else:
         outcomes = each(lambda i: _replay(planned[i], functools.partial(show, files[i])), range(len(files)))
@@ -74,17 +73,17 @@ def replay(
             note(outcome)
             failed = True
         else:
-            for event in outcome:
+            for event in outcome or ():
                 show(file, event)
     if failed:
         raise Exit(2)
 
 
-def _plan(graph: "Graph", file: str, rttm: str | None, png: str | None, elsewhere: bool) -> _Job:
+def _plan(graph: "Graph", file: str, rttm: str | None, png: str | None) -> _Job:
     from talkwire_nodes.speaker.store import Store
 
     nodes = {name: dict(table) for name, table in graph.tables["nodes"].items()}
-    nodes[graph.sources[0]]["path"] = str(Path(file).absolute()) if elsewhere else file
+    nodes[graph.sources[0]]["path"] = file
     for name, spec in graph.nodes.items():
         if spec.placement.type == "playback":  # or Ctrl-C would wait for long blocks to be played
             nodes[graph.sources[0]].setdefault("block_samples", _PLAYED_BLOCK_SAMPLES)
@@ -115,8 +114,7 @@ def _collect(job: _Job) -> list["Event"]:
     return events
 
 
-def _replay(job: _Job, show: Callable[["Event"], None]) -> list["Event"]:
-    """Returns the events that are still to be shown, which are none."""
+def _replay(job: _Job, show: Callable[["Event"], None]) -> None:
     from talkwire.graph import Graph
     from talkwire.run import Run
     from talkwire_nodes.speaker.rttm import write_rttm
@@ -133,4 +131,3 @@ def _replay(job: _Job, show: Callable[["Event"], None]) -> list["Event"]:
         write_rttm(kept, job.name, job.rttm)
     if job.png:
         plot_timeline(kept, job.png)
-    return []
