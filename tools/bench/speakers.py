@@ -58,16 +58,32 @@ class Contender:
         """Each store hears its own speakers and the strangers."""
         heard = [self.system.hear(trial.samples) for trial in trials]
         for size, stores in self.stores[corpus].items():
-            rows = []
-            for names, model in stores:
-                for (speaker, person, seconds, _), window in zip(trials, heard, strict=True):
-                    if speaker == STRANGER or speaker in names:
-                        best, confidence = self.system.answer(model, window)
-                        named = self.open_set and confidence >= model.threshold
-                        rows.append(
-                            (person, seconds, speaker == STRANGER, best == speaker, confidence, named)
-                        )
-            self.outcomes[corpus, condition, size] = np.array(rows, _OUTCOME)
+            self.outcomes[corpus, condition, size] = np.array(
+                [
+                    self.outcome(model, trial, window, trial.speaker == STRANGER)
+                    for names, model in stores
+                    for trial, window in zip(trials, heard, strict=True)
+                    if trial.speaker in (STRANGER, *names)
+                ],
+                _OUTCOME,
+            )
+
+    def outcome(self, model: Any, trial: Trial, window: Any, stranger: bool) -> tuple[Any, ...]:
+        best, confidence = self.system.answer(model, window)
+        named = self.open_set and confidence >= model.threshold
+        return trial.person, trial.seconds, stranger, best == trial.speaker, confidence, named
+
+    def among_the_crowd(self, size: int) -> Outcomes:
+        """Four random groups of the crowd are enrolled in turn, and everybody else in it is a stranger."""
+        voices, trials = speaker_trials.voices("crowd"), speaker_trials.trials("crowd")
+        [(names, everyone)], rows = self.stores["crowd"][len(voices)], []
+        heard = [self.system.hear(trial.samples) for trial in trials]
+        for seed in range(4):
+            group = np.random.default_rng(seed).choice(names, size, replace=False).tolist()
+            model = self.system.enrol({name: voices[name] for name in group}, everyone)
+            for trial, window in zip(trials, heard, strict=True):
+                rows.append(self.outcome(model, trial, window, trial.speaker not in group))
+        return np.array(rows, _OUTCOME)
 
     def column(
         self, condition: str, measure: str, seconds: int
@@ -162,6 +178,17 @@ def few_speakers(contenders: dict[str, Contender]) -> str:
     )
 
 
+def one_accent(contenders: dict[str, Contender]) -> str:
+    rows = []
+    for name in TARGETS:
+        for size in STORES:
+            outcomes = contenders[name].among_the_crowd(size)
+            short, long = (outcomes[outcomes["seconds"] == seconds] for seconds in (1, 3))
+            shares = strangers_named(outcomes), rightly_named(short), rightly_named(long)
+            rows.append((name, size, *(f"{share:.1f}" for share in shares)))
+    return table(("%", "enrolled", "strangers named", "rightly named, 1 s", "rightly named, 3 s"), rows)
+
+
 def conditions(contenders: dict[str, Contender]) -> str:
     rows = []
     for condition in list(CONDITIONS)[1:]:
@@ -226,6 +253,7 @@ def main() -> None:
             if condition == CLEAN:
                 publish("accuracy.md", "speakers", headline(contenders))
                 publish("accuracy.md", "few_speakers", few_speakers(contenders))
+                publish("accuracy.md", "one_accent", one_accent(contenders))
         publish("accuracy.md", "conditions", conditions(contenders))
         publish("accuracy.md", "two_at_once", two_at_once(contenders))
 

@@ -1,5 +1,6 @@
 """From scores to log odds and a threshold, for each size of store."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -13,8 +14,8 @@ from talkwire_nodes.speaker.model import STORES, open_set_confidence
 
 PRIOR = 0.05
 """The weight of targets in the fit."""
-STRANGERS_NAMED = 0.03
-"""Below the limit of 0.05, as other speech will differ."""
+STRANGERS_NAMED = (0.03, 0.02, 0.007)
+"""For each of `STORES`. Longer enrolments than these, and crowds of one accent, come to about 0.05."""
 
 
 class Trials(NamedTuple):
@@ -28,16 +29,17 @@ class Trials(NamedTuple):
 
 
 def stores(rng: Generator, speakers: int) -> Iterator[Ints]:
-    """Disjoint groups of each size that leave some strangers."""
-    for size in (size for size in STORES if size < speakers):
-        yield from rng.permutation(speakers)[: speakers // size * size].reshape(-1, size)
+    """Groups of each size, or as near as leaves some strangers."""
+    for size in np.minimum(STORES, speakers - 2):
+        yield from (rng.choice(speakers, size, replace=False) for _ in range(max(8, 24 // size)))
 
 
 def fit(sets: Sequence[Trials]) -> tuple[Floats, Floats]:
     """The terms' weights [STORES, terms] and the thresholds [STORES]."""
-    by_size = [[some for some in sets if some.own.shape[1] == size] for size in STORES]
+    classes = np.searchsorted(STORES, [some.own.shape[1] for some in sets])
+    by_size = [list(itertools.compress(sets, classes == number)) for number in range(len(STORES))]
     weights = np.stack(list(map(_weights, by_size)))
-    return weights, np.array(list(map(_threshold, by_size, weights)), np.float32)
+    return weights, np.array(list(map(_threshold, by_size, weights, STRANGERS_NAMED)), np.float32)
 
 
 def _weights(sets: Sequence[Trials]) -> Floats:
@@ -49,10 +51,10 @@ def _weights(sets: Sequence[Trials]) -> Floats:
     return (fitted.coef_[0] - scipy.special.logit(PRIOR) * constant).astype(np.float32)
 
 
-def _threshold(sets: Sequence[Trials], weights: Floats) -> float:
+def _threshold(sets: Sequence[Trials], weights: Floats, share: float) -> float:
     """The least that few enough strangers reach, at 1 s and at 3 s."""
     confidence = np.concatenate([open_set_confidence(some.terms @ weights) for some in sets])
     seconds = np.concatenate([np.where(some.own.any(1), 0, some.seconds) for some in sets])
-    needed = [float(np.quantile(confidence[seconds == length], 1 - STRANGERS_NAMED)) for length in (1, 3)]
+    needed = [float(np.quantile(confidence[seconds == length], 1 - share)) for length in (1, 3)]
     print(f"{sets[0].own.shape[1]} enrolled: weights {weights.round(2)}, thresholds {np.round(needed, 2)}")
     return round(max(needed), 2)

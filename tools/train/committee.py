@@ -117,7 +117,7 @@ def score(examples: speech.Examples, listen: speech.Listener) -> Iterator[Scored
 
 
 def calibrate(groups: list[Scored]) -> dict[str, Floats]:
-    """Weights [STORES, short or long, standard or encoder or constant] for log odds, and thresholds."""
+    """Weights [STORES, short or long, standard or encoder or constant] for log odds, and their limits."""
 
     def spread(scores: list[Floats]) -> float:
         return float(
@@ -127,15 +127,22 @@ def calibrate(groups: list[Scored]) -> dict[str, Floats]:
         )
 
     largest = [group for group in groups if group.own.shape[1] == STORES[-1]]
-    ratio = ENCODER_SAY * spread([g.standard for g in largest]) / spread([leads(g.encoder) for g in largest])
+    usual = np.concatenate([group.encoder[~group.own] for group in largest]).mean()
+    ratio = ENCODER_SAY * spread([g.standard for g in largest]) / spread([g.encoder for g in largest])
     sets = []
     for group in groups:
-        terms = np.stack((group.standard + ratio * leads(group.encoder), np.ones_like(group.encoder)), 2)
+        terms = np.stack(
+            (group.standard + ratio * leads(group.encoder - usual), np.ones_like(group.encoder)), 2
+        )
         terms = terms[:, :, None] * fusion.length_terms(group.frames)[:, None, :, None]
         sets.append(calibration.Trials(terms.reshape(*group.own.shape, 4), group.own, group.seconds))
     weights, thresholds = calibration.fit(sets)
     slopes, offsets = weights[:, ::2], weights[:, 1::2]
-    return {"weights": np.stack((slopes, ratio * slopes, offsets), 2), "thresholds": thresholds}
+    return {
+        "weights": np.stack((slopes, ratio * slopes, offsets), 2),
+        "thresholds": thresholds,
+        "usual": np.array(usual),
+    }
 
 
 def plain_weight(groups: list[Scored]) -> float:

@@ -1,7 +1,7 @@
 """Makes the standard profile's parameters from background/ and noise/train: `python -m train.standard`.
 
 A network cannot be calibrated on speakers whom it has learnt. So a second one is trained without every third
-speaker, and the calibration and the threshold come from those. The two take about 20 minutes; what they give
+speaker, and the calibration and the threshold come from those. The two take about 25 minutes; what they give
 is kept in the temporary folder, and `--afresh` discards it. New parameters need a new model version.
 """
 
@@ -24,7 +24,7 @@ from talkwire.frames import Floats
 from talkwire_nodes.speaker import standard
 from talkwire_nodes.speaker.identify import speech_runs
 from talkwire_nodes.speaker.model import RATE, STORES
-from talkwire_nodes.speaker.standard import StandardModel, likeness, shortness, unpacked
+from talkwire_nodes.speaker.standard import StandardModel, shortness, unpacked
 from talkwire_nodes.speaker.standard_frames import Describer
 from train import augment, calibration, standard_background, standard_network, standard_speech
 from train.standard_speech import SPEEDS, Person
@@ -134,7 +134,7 @@ def trials(kind: type[StandardModel], house: int, children: bool) -> Iterator[ca
     counts = np.array(list(map(len, runs)), np.float32)[:, None]
     for members in calibration.stores(rng, len(voices)):
         store = kind.train({str(i): enrolments[str(i)] for i in members}, lambda done, total: None, model)
-        scores = likeness(np.stack(list(map(store.summarise, runs))), counts)
+        scores = store.likeness(np.stack(list(map(store.summarise, runs))), counts)
         scores, short = np.broadcast_arrays(scores, shortness(counts))
         terms = np.stack((scores, np.ones_like(scores), scores * short, short), 2)
         yield calibration.Trials(terms, np.equal.outer(speakers, members), np.array(lengths))

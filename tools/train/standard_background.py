@@ -35,8 +35,8 @@ _PLACES_SAY = 0.3
 
 def heard(channels: Channels, person: Person) -> Iterator[Floats]:
     """Feature rows of the person in each place, by some microphone."""
-    levels = person.levels[:, _PLACES].swapaxes(0, 1).reshape(len(_PLACES), -1, BANDS)
-    levels = channels.microphone(levels.astype(np.float32))
+    takes = person.levels[:, _PLACES].swapaxes(0, 1).reshape(len(_PLACES), -1, BANDS)
+    levels = channels.microphone(takes.astype(np.float32))
     levels[_BY_LINE] = channels.line(levels[_BY_LINE])
     return (rows[chosen(rows)] for rows in feature_rows(levels))
 

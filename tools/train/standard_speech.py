@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from numpy.random import Generator
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from talkwire.frames import Floats
 from talkwire_nodes.framing import SPEECH
@@ -33,7 +33,7 @@ _NEPERS = np.float32(np.log(10) / 10)
 
 
 class Person(NamedTuple):
-    levels: Floats
+    levels: NDArray[np.float16]
     """[phrases, places, PHRASE, BANDS]: the speech as recorded, in a room, and in noise."""
     embeddings: Floats
     """[phrases, 256]: Resemblyzer's, of the speech as recorded."""

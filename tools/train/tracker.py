@@ -45,8 +45,11 @@ def conversations(count: int = 40) -> Iterator[tuple[Voices, Conversation, Float
 
 
 def enrol(voices: Voices, encoder: str | None) -> Model:
-    profile, options = ("committee", {"encoder": encoder}) if encoder else ("standard", {})
-    return model_class(profile).train(voices, lambda done, total: None, None, **options)
+    kind, options = (
+        model_class("committee" if encoder else "standard"),
+        {"encoder": encoder} if encoder else {},
+    )
+    return kind.train(voices, lambda done, total: None, None, **options)
 
 
 def main(encoder: str | None = None) -> None:

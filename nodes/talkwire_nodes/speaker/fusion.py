@@ -93,7 +93,11 @@ class Calibrated(Fusion):
     def fuse(self, standard: Floats, scores: Floats, frames: Floats | Ints) -> Floats:
         shipped = for_store(scores.shape[1], self._parameters["weights"])
         weights = (length_terms(frames)[:, :, None] * shipped).sum(1)
-        return weights[:, :1] * standard + weights[:, 1:2] * leads(scores) + weights[:, 2:]
+        return (
+            weights[:, :1] * standard
+            + weights[:, 1:2] * leads(scores - self._parameters["usual"])
+            + weights[:, 2:]
+        )
 
     def confidence(self, fused: Floats, standard: Floats) -> Floats:
         return open_set_confidence(fused)

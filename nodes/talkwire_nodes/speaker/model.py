@@ -96,12 +96,13 @@ def open_set_confidence(odds: Floats) -> Floats:
 
 
 def leads(scores: Floats) -> Floats:
-    """Each score [spans, speakers] less about the mean of the others.
+    """Each score [spans, speakers] less about the mean of the others, where that is above a usual voice's 0.
 
     A room, a microphone or an accent that the speakers share raises all of a stranger's scores. With one
     speaker there is nothing to compare, and the fewer the others, the less they are trusted.
     """
-    return scores - (scores.sum(1, keepdims=True) - scores) / np.float32(max(scores.shape[1], 1))
+    others = (scores.sum(1, keepdims=True) - scores) / np.float32(max(scores.shape[1], 1))
+    return scores - np.maximum(others, 0)
 
 
 def for_store(speakers: int, shipped: Floats) -> Floats:

@@ -37,7 +37,7 @@ from talkwire_nodes.speaker.standard_frames import (
     tiled,
 )
 from talkwire_nodes.speaker.standard_rehearsal import rehearse
-from talkwire_nodes.speaker.standard_voices import GROUPS, Voice, contend, learn
+from talkwire_nodes.speaker.standard_voices import GROUPS, Voice, contend, learn, rarity
 
 PARAMETERS = files("talkwire_nodes.speaker") / "standard.npz"
 PROBES = 16
@@ -51,6 +51,7 @@ _ARRAYS = {
 """The type and shape of a speaker's part of each: the fields of `Voice`, then the code after GVQ."""
 _LARGEST = 1e6  # far beyond what training gives, and too small for any sum to overflow
 _NO_SAY, _FULL_SAY = 8, 24  # frames of speech
+_HANDICAP = 1.5  # a voice far from the background scores high, and so do the strangers like it
 _SLICE = 192  # frames, whose descriptions stay in the cache
 
 
@@ -67,11 +68,12 @@ class StandardModel(Model):
         self.traits = slice(len(names), self.width)
         self.threshold = threshold_for(len(names), background["thresholds"])
         self._describe, self._calibration = (
-            _describer(type(self)),
+            self._describer(),
             for_store(len(names), background["calibration"]),
         )
         weights = np.hstack((background["whitener"] @ arrays["contended"].T, background["probes"]))
         self._by_units = Layer(STRIDE * np.vstack((-background["centre"] @ weights, weights)), np.r_[HIDDEN])
+        self._handicaps = _HANDICAP * rarity(arrays["groups"])
         self._by_cell = tiled(STRIDE * arrays["codebooks"].transpose(1, 2, 0))
 
     @staticmethod
@@ -82,13 +84,18 @@ class StandardModel(Model):
             return unpacked(stored)
 
     @classmethod
+    @functools.cache
+    def _describer(cls) -> Describer:
+        return Describer(cls.background())
+
+    @classmethod
     def features(cls) -> Shapes:
         return Shapes()
 
     @classmethod
     def train(cls, voices: Voices, progress: Progress, kept: Self | None = None, **options: str) -> Self:
         """Only new speakers' audio is read. GVQ is run again, as anyone's rivals may have changed."""
-        describe, known = _describer(cls), kept._voices() if kept else {}
+        describe, known = cls._describer(), kept._voices() if kept else {}
         codebooks, codes, groups, _ = (
             np.empty((len(voices), *shape), kind) for kind, shape in _ARRAYS.values()
         )
@@ -144,18 +151,18 @@ class StandardModel(Model):
         counts = np.maximum(frames, 1).astype(np.float32)[:, None]
         (slope, offset), (short_slope, short_offset) = self._calibration
         short = shortness(counts)
-        scores = likeness(sums, counts) * (slope + short_slope * short) + (offset + short_offset * short)
+        scores = self.likeness(sums, counts) * (slope + short_slope * short) + (offset + short_offset * short)
         say = np.clip((counts[:, 0] - _NO_SAY) / (_FULL_SAY - _NO_SAY), 0, 1)
         return Judgement(scores, open_set_confidence(scores) * say.astype(np.float32))
+
+    def likeness(self, sums: Floats, counts: Floats) -> Floats:
+        """Each speaker's lead in mean evidence, less what unusual speech and a rare voice gain anyway."""
+        unusual = np.square(np.ascontiguousarray(sums[:, -PROBES:])).sum(1, keepdims=True)
+        return leads(sums[:, :-PROBES] / np.sqrt(unusual + PROBES * np.square(counts))) - self._handicaps
 
     def _voices(self) -> dict[str, Voice]:
         parts = (self._arrays[name] for name in ("codebooks", "codes", "groups"))
         return {name: Voice(*voice) for name, *voice in zip(self.names, *parts, strict=True)}
-
-
-@functools.cache
-def _describer(kind: type[StandardModel]) -> Describer:
-    return Describer(kind.background())
 
 
 def unpacked(stored: Mapping[str, NDArray[Any]]) -> dict[str, Floats]:
@@ -163,12 +170,6 @@ def unpacked(stored: Mapping[str, NDArray[Any]]) -> dict[str, Floats]:
     return {
         name: values.astype(np.float32) * stored.get(f"{name}_steps", 1) for name, values in stored.items()
     }
-
-
-def likeness(sums: Floats, counts: Floats) -> Floats:
-    """Each speaker's lead in mean evidence, scaled down for unusual speech, which would raise every score."""
-    unusual = np.square(np.ascontiguousarray(sums[:, -PROBES:])).sum(1, keepdims=True)
-    return leads(np.ascontiguousarray(sums[:, :-PROBES])) / np.sqrt(unusual + PROBES * np.square(counts))
 
 
 def shortness(counts: Floats) -> Floats:

@@ -36,7 +36,7 @@ _TIME_S = np.arange(_PIECE, dtype=np.float32) / RATE
 
 
 def rehearse(clips: Sequence[Floats]) -> list[Floats]:
-    """Runs of speech feature rows: the clips as they are, then in other places. The places never vary."""
+    """Runs of speech feature rows: each piece as it is, then in other places. The places never vary."""
     marked = (front_end.mark("standard", clip) for clip in clips)
     utterances = np.concatenate([np.empty((0, 2), np.float32), *(clip[clip[:, 1] != 0] for clip in marked)])
     if not len(utterances):
@@ -45,12 +45,13 @@ def rehearse(clips: Sequence[Floats]) -> list[Floats]:
     begins = np.linspace(0, max(0, len(utterances) - _PIECE), min(count, _MOST_PIECES)).astype(int)
     pieces = [np.resize(utterances[begin : begin + _PIECE], (_PIECE, 2)) for begin in begins]
     shapes, runs = Shapes(), []
-    for i in range(len(pieces) + _REHEARSALS):
-        piece = pieces[i % len(pieces)].copy()
-        if (number := i - len(pieces)) >= 0:
-            piece[:, 0] = _elsewhere(np.random.default_rng(number), piece[:, 0], number)
-        rows = shapes(piece)
-        runs.append(rows[rows[:, 0] == SPEECH])
+    for i, recorded in enumerate(pieces):
+        for number in (None, *range(i, _REHEARSALS, len(pieces))):
+            piece = recorded.copy()
+            if number is not None:
+                piece[:, 0] = _elsewhere(np.random.default_rng(number), piece[:, 0], number)
+            rows = shapes(piece)
+            runs.append(rows[rows[:, 0] == SPEECH])
     return [run for run in runs if len(run)]
 
 

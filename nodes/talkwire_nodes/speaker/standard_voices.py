@@ -24,7 +24,7 @@ _RELEVANCE = 8  # frames that move a code half way
 _UNIT_DISTRUST, _CELL_DISTRUST = 0.1, 0.15
 _CODEBOOK_WEIGHT = 1.4
 _DISTANCE_SHARE = 0.25  # 0.5 would be plain distortion, which expects later speech to match the enrolment
-_USUAL_SCORE, _HANDICAP = 7.3, 0.3  # a voice far from the background scores high, and so do those like it
+_ENDS = slice(None, 28), slice(-28, None)
 _EPOCHS, _RATE, _SHARPNESS = 16, 0.2, 20  # at a higher rate, the codes of like voices swing to and fro
 
 
@@ -52,9 +52,17 @@ def learn(runs: Sequence[Floats], describe: Describer, background: Mapping[str, 
     mean = groups.mean(0)
     code = unit(_steadied(mean, groups - mean, len(groups) / _UNIT_DISTRUST))
     codebook = _codebook(np.stack(sums, 1), np.stack(counts, 1), background)
-    codebook[:, 0] -= _HANDICAP * (code @ mean - _USUAL_SCORE)
     kept = groups[np.linspace(0, len(groups) - 1, GROUPS).astype(int)]
     return Voice(codebook, code, np.rint(127 * kept / np.abs(kept).max(1, keepdims=True)).astype(np.int8))
+
+
+def rarity(groups: NDArray[np.int8]) -> Floats:
+    """[speakers]: how far each voice is from the background's, 0 to 1.
+
+    It is what the first words and the last have in common, so it does not depend on how much was said.
+    """
+    ends = ((unit(own[part].astype(np.float32)).mean(0) for part in _ENDS) for own in groups)
+    return np.sqrt(np.array([first @ last for first, last in ends], np.float32).clip(0))
 
 
 def group_means(hidden: Floats) -> Floats:
@@ -71,8 +79,8 @@ def _steadied(vectors: Floats, deviations: Floats, inertia: float) -> Floats:
     gram = deviations @ deviations.T if few else deviations.T @ deviations
     gram[np.diag_indices_from(gram)] += inertia
     if few:
-        return vectors - np.linalg.solve(gram, deviations @ vectors.T).T @ deviations
-    return np.linalg.solve(gram, vectors.T).T * np.float32(inertia)
+        return vectors - np.linalg.solve(gram, deviations @ vectors.T).T.astype(np.float32) @ deviations
+    return (np.linalg.solve(gram, vectors.T).T * inertia).astype(np.float32)
 
 
 def _codebook(sums: Floats, counts: Floats, background: Mapping[str, Floats]) -> Floats:

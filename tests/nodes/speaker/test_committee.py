@@ -9,6 +9,7 @@ import soundfile
 
 from talkwire.errors import TalkwireError
 from talkwire_nodes import front_end
+from talkwire_nodes.resample import Resampler
 from talkwire_nodes.speaker.committee import HOP, CommitteeModel
 from talkwire_nodes.speaker.encoder import WINDOW, kaldi_filterbanks, open_encoder, windows
 from talkwire_nodes.speaker.identify import identify
@@ -59,6 +60,12 @@ def test_the_encoder_has_no_say_on_less_speech_than_it_heard(trained, said):
     sums, frames = np.tile(model.evidence(rows).sum(0) + model.impression(rows), (2, 1)), np.array([41, 42])
     alone = model.standard.judge(sums[:, : model.standard.width].copy(), frames)
     assert (model.judge(sums, frames).scores == alone.scores).all(1).tolist() == [True, False]
+
+
+def test_the_encoder_has_no_say_on_telephone_speech(trained, said):
+    model, narrow = trained("committee"), Resampler(8000, RATE)(Resampler(RATE, 8000)(said["Ben"]))
+    assert identify(model, narrow) == identify(model.standard, narrow)
+    assert identify(model, said["Ben"]) != identify(model.standard, said["Ben"])
 
 
 def test_kept_speakers_audio_is_not_read_again(trained, enrolment, small_encoder):

@@ -9,11 +9,11 @@ from talkwire_nodes.bandlimit import BandLimit
 from talkwire_nodes.resample import Resampler
 from talkwire_nodes.speaker import standard_frames, standard_voices
 from talkwire_nodes.speaker.identify import identify
-from talkwire_nodes.speaker.model import RATE
+from talkwire_nodes.speaker.model import RATE, STORES, leads
 from talkwire_nodes.speaker.standard import PARAMETERS, StandardModel
-from talkwire_nodes.speaker.standard_features import COLUMNS, Shapes
+from talkwire_nodes.speaker.standard_features import CHOSEN, COLUMNS, HOP, PLANES, STRIDE, Shapes, is_narrow
 from talkwire_nodes.speaker.standard_rehearsal import rehearse
-from talkwire_nodes.speaker.standard_voices import GROUPS, RIVALS, contend, unit
+from talkwire_nodes.speaker.standard_voices import GROUPS, RIVALS, contend, rarity, unit
 
 
 def train(voices, kept=None):
@@ -76,6 +76,15 @@ def test_a_layer_is_a_matrix_product(rows, outputs):
     assert (target[:, :3] == 5).all() and (target[:, layer.end :] == 5).all()
 
 
+def test_a_layer_slides_along_its_inputs():
+    rng = np.random.default_rng(0)
+    source, matrix = rng.standard_normal((5, 9), np.float32), rng.standard_normal((4, 16), np.float32)
+    target = np.zeros((5, 64), np.float32)
+    standard_frames.Layer(matrix, [0, 1, 2], places=4, stride=2)(source, target)
+    expected = [matrix[0] + source[:, begin : begin + 3] @ matrix[1:] for begin in (0, 2, 4, 6)]
+    np.testing.assert_allclose(target, np.hstack(expected), atol=1e-5)
+
+
 @pytest.mark.parametrize("speakers", [1, 16, 21])
 def test_evidence_is_the_sum_of_both_scorers(model, speech, speakers):
     rng, background = np.random.default_rng(0), model.background()
@@ -90,7 +99,63 @@ def test_evidence_is_the_sum_of_both_scorers(model, speech, speakers):
     by_cell = books[..., 0] + (books[..., 1:] * described[:, standard_frames.VECTOR]).sum(2)
     expected = units @ background["whitener"] @ arrays["contended"].T + by_cell.T
     found = StandardModel.load([str(i) for i in range(speakers)], arrays).evidence(speech)
-    np.testing.assert_allclose(found, np.hstack((expected, units @ background["probes"])), atol=2e-3)
+    expected = STRIDE * np.hstack((expected, units @ background["probes"]))
+    np.testing.assert_allclose(found[speech[:, CHOSEN] == 1], expected, atol=5e-3)
+    assert not found[speech[:, CHOSEN] == 0].any()
+
+
+@pytest.mark.parametrize("frames", [slice(0), slice(1, 2), slice(1), slice(300)])
+def test_a_summary_is_the_sum_of_the_evidence(model, speech, frames):
+    np.testing.assert_allclose(
+        model.summarise(speech[frames]), model.evidence(speech[frames]).sum(0), atol=0.1
+    )
+
+
+def test_every_second_speech_frame_of_an_utterance_is_chosen(said):
+    marks = np.repeat([2, 2, 2, 1, 2, 2, 0, 2, 2, 2, 2], HOP)
+    rows = Shapes()(np.column_stack((said["Ada"][RATE:][: len(marks) + HOP], np.r_[marks[:HOP], marks])))
+    assert rows[:, 0].tolist() == marks[::HOP].tolist()
+    assert rows[:, CHOSEN].tolist() == [1, 0, 1, 0, 0, 1, 0, 1, 0, 1, 0]
+
+
+def test_the_kernels_agree_with_the_network_that_is_trained(model, speech):
+    torch = pytest.importorskip("torch")
+    from train.standard_network import Network
+
+    torch.manual_seed(0)
+    network = Network()
+    planes = torch.from_numpy(speech[speech[:, CHOSEN] == 1, 2:]).unflatten(1, (PLANES, -1))
+    network(planes)  # moves the normalisation, which is folded into the layers
+    expected = network.eval()(planes).detach().numpy()
+    found = standard_frames.Describer({**model.background(), **network.layers()})(speech)[
+        :, standard_frames.HIDDEN
+    ]
+    assert expected.std() > 0.01
+    np.testing.assert_allclose(found[:, -standard_frames.TOP :], expected, atol=1e-4)
+
+
+def test_telephone_speech_is_told_from_wide_band(said):
+    for samples in said.values():
+        assert not is_narrow(front_end.extract("standard", samples))
+        assert is_narrow(front_end.extract("standard", by_telephone(samples)))
+
+
+def test_what_raises_every_score_is_taken_off_and_nothing_is_added():
+    scores = np.array([[1, 0, 0, 0], [1.8, 0.8, 0.8, 0.8], [1, -0.5, -0.5, -0.5]], np.float32)
+    assert leads(scores)[:, 0] == pytest.approx([1, 1.2, 1])
+    assert np.array_equal(leads(scores[:, :1]), scores[:, :1])
+
+
+def test_rarity_does_not_depend_on_how_much_was_said(corpus):
+    folders = sorted((corpus / "readers" / "enrol").iterdir())[:6]
+    voices = {
+        f.name: np.concatenate([read_audio(file, RATE) for file in sorted(f.iterdir())]) for f in folders
+    }
+    brief, full = (
+        rarity(train({name: [voice[: seconds * RATE]] for name, voice in voices.items()}).arrays()["groups"])
+        for seconds in (10, 30)
+    )
+    assert full.min() > 0.1 and brief.mean() == pytest.approx(full.mean(), abs=0.02)
 
 
 def test_evidence_and_judgements_are_the_same_in_any_batch(model, speech):
@@ -207,6 +272,7 @@ def test_gvq_widens_the_lead_over_rivals_on_unseen_groups():
 
 def test_a_speakers_groups_move_a_bounded_number_of_rivals(monkeypatch):
     monkeypatch.setattr(standard_voices, "_EPOCHS", 1)
+    monkeypatch.setattr(standard_voices, "_steadied", lambda codes, *_: codes)
     codes, groups, _ = alike_voices(60)
     fewer = groups.copy()
     fewer[0] = groups[0, :1]
@@ -232,9 +298,11 @@ def test_real_readers_are_named_on_another_day_and_strangers_seldom(corpus):
         assert sum(identify(model, hear(clip)).speaker is not None for clip in strangers) <= 4
 
 
-def test_the_threshold_falls_as_more_are_enrolled(model):
+def test_the_threshold_follows_the_size_of_the_store(model):
     def threshold(count):
         arrays = {name: values[:1].repeat(count, 0) for name, values in model.arrays().items()}
         return StandardModel.load([str(i) for i in range(count)], arrays).threshold
 
-    assert 1 > threshold(0) == threshold(1) > threshold(4) > threshold(24) == threshold(40) >= 0.5
+    assert [threshold(size) for size in STORES] == pytest.approx(model.background()["thresholds"], abs=0.005)
+    assert threshold(2) == pytest.approx((threshold(1) + threshold(4)) / 2, abs=0.006)
+    assert (threshold(0), threshold(40)) == (threshold(1), threshold(24))
