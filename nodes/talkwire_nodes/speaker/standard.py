@@ -168,7 +168,8 @@ class StandardModel(Model):
 def unpacked(stored: Mapping[str, NDArray[Any]]) -> dict[str, Floats]:
     """Parameters as floats. The largest are stored in 8 bits, with a step for each row."""
     return {
-        name: values.astype(np.float32) * stored.get(f"{name}_steps", 1) for name, values in stored.items()
+        name: np.multiply(values, stored.get(f"{name}_steps", 1), dtype=np.float32)
+        for name, values in stored.items()
     }
 
 

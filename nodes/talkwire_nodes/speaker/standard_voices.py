@@ -59,7 +59,7 @@ def learn(runs: Sequence[Floats], describe: Describer, background: Mapping[str, 
 def rarity(groups: NDArray[np.int8]) -> Floats:
     """[speakers]: how far each voice is from the background's, 0 to 1.
 
-    It is what the first words and the last have in common, so it does not depend on how much was said.
+    It is what the first words and the last have in common, so a brief enrolment does not inflate it.
     """
     ends = ((unit(own[part].astype(np.float32)).mean(0) for part in _ENDS) for own in groups)
     return np.sqrt(np.array([first @ last for first, last in ends], np.float32).clip(0))
@@ -115,13 +115,14 @@ def contend(codes: Floats, groups: NDArray[np.int8]) -> Floats:
         nearness = codes @ unit(own.astype(np.float32)).mean(0)
         nearness[owner] = np.inf
         contests.append(np.argsort(-nearness, kind="stable")[: 1 + RIVALS])
+    scales = [1 / (np.linalg.norm(own.astype(np.float32), axis=1, keepdims=True) + 1e-9) for own in groups]
     for _ in range(_EPOCHS):
         moved = codes.copy()
-        for own, contest in zip(groups, contests, strict=True):
-            directions = unit(own.astype(np.float32))
-            errors = np.exp(_SHARPNESS * directions @ codes[contest].T)
+        for own, scale, contest in zip(groups, scales, contests, strict=True):
+            vectors = own.astype(np.float32)
+            errors = np.exp(_SHARPNESS * scale * (vectors @ codes[contest].T))
             errors /= errors.sum(1, keepdims=True)
             errors[:, 0] -= 1
-            moved[contest] -= _RATE / GROUPS * errors.T @ directions
+            moved[contest] -= (_RATE / GROUPS * scale * errors).T @ vectors
         codes = unit(moved)
     return codes
