@@ -83,7 +83,7 @@ def line_gain(rng: Generator, hz: Floats) -> Floats:
     steep = rng.random() < 0.6
     low_hz, high_hz = rng.uniform((260, 3300), (340, 3500)) if steep else rng.uniform((60, 3400), (300, 3900))
     low = np.minimum((low_hz / hz) ** (rng.uniform(6, 14) if steep else 3), rng.uniform(100, 1000))
-    return (1 / np.hypot(1, low) / np.hypot(1, np.minimum(hz / high_hz, 1.3) ** 60)).astype(np.float32)
+    return (1 / np.hypot(1, low) / np.hypot(1, (hz / high_hz).clip(0.5, 1.3) ** 60)).astype(np.float32)
 
 
 def _colouring(rng: Generator, depth_db: float) -> Floats:
