@@ -81,12 +81,11 @@ class VadNode(_FrontEndNode):
         detector: Literal["neural", "energy"] | None = None
         """Unless set, `energy` for the `paper` profile and `neural` for the others."""
         pre_roll_s: float | None = None
-        """How long before speech an utterance begins, at most 0.5. It adds to the delay. Unless set, 0.1
-        for `neural` and 0.05 for `energy`."""
+        """How long before speech an utterance begins: 0.05 unless set, at most 0.5. It adds to the delay."""
         hangover_s: float | None = None
         """The pause that ends an utterance: unless set, 0.4 for `neural` and 0.3 for `energy`."""
         threshold: float | None = None
-        """`neural` only: the probability of speech from which an utterance opens, 0.75 unless set."""
+        """`neural` only: the probability of speech from which an utterance opens, 0.5 unless set."""
         margin_db: float | None = None
         """`energy` only: how far speech stands above the noise floor, 9 unless set."""
         range_db: float | None = None

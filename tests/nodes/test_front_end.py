@@ -16,7 +16,7 @@ STAGES = {
     "mfcc": Mfcc,
     "mfcc with a short window": lambda: Mfcc(13, 400, 100),
     "energy": lambda: EnergyVad(hangover_s=0.05),
-    "neural": lambda: NeuralVad(hangover_s=0.05, threshold=0.1),
+    "neural": lambda: NeuralVad(hangover_s=0.05, threshold=0.25),
 }
 every_stage = pytest.mark.parametrize("make", STAGES.values(), ids=STAGES)
 

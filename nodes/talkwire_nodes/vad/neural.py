@@ -74,7 +74,7 @@ def _layers() -> tuple[Floats, Floats, Floats, Floats]:
 class NeuralVad(Vad):
     """Tells speech from other sounds, at any gain. Speech begins where its probability passes `threshold`."""
 
-    def __init__(self, pre_roll_s: float = 0.1, hangover_s: float = 0.4, threshold: float = 0.75) -> None:
+    def __init__(self, pre_roll_s: float = 0.05, hangover_s: float = 0.4, threshold: float = 0.5) -> None:
         if not 0 < threshold < 1:
             raise ValueError(f"threshold must lie between 0 and 1, found {threshold:g}")
         self._log_odds = math.log(threshold / (1 - threshold))

@@ -68,7 +68,7 @@ def test_a_pause_ends_the_utterance_and_the_first_word_is_whole(detector, clips)
     for clip in clips:
         audio = np.pad(clip, 2 * RATE)
         marks = detector()(audio + hiss(len(audio) / RATE, 3e-3))[:, 1]
-        assert not marks[: 2 * RATE - RATE // 7].any()
+        assert not marks[: 2 * RATE - RATE // 10].any()
         assert not marks[-RATE:].any()
         assert marks[2 * RATE + loud(clip)[0] - 160] > 0
 
