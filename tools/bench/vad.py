@@ -58,7 +58,7 @@ def _detectors() -> dict[str, Detector]:
 
     def silero_segments(audio: Floats) -> Flags:
         found = silero_vad.get_speech_timestamps_sequence(
-            audio, sequence, min_silence_duration_ms=300, speech_pad_ms=175
+            audio, sequence, min_silence_duration_ms=400, speech_pad_ms=225
         )
         return _within(((span["start"], span["end"]) for span in found), audio)
 

@@ -13,8 +13,8 @@ from talkwire_nodes.speaker.ledger import Totals
 from talkwire_nodes.speaker.model import RATE
 
 _PRESENT_S, _FADING = 60, 0.98
-_EVEN, _SLOPE, _MOST = 0.5, 8.0, 2.3
-"""The cosine between traits at which the odds are unchanged, its weight in log odds, and their bound."""
+_EVEN, _SLOPE, _MOST = 0.5, 8.0, 1.4
+"""The cosine between traits from which the odds rise, its weight in log odds, and their bound."""
 
 
 @kernel()
@@ -28,7 +28,7 @@ def remember(known: Totals, traits: Floats, position: int) -> None:
 
 @kernel()
 def weighed(confidence: float, known: Totals, traits: Floats | Totals, position: int) -> float:
-    """Raised if the speaker is present and the speech has their traits, and lowered if it has others."""
+    """Raised if the speaker is present and the speech has their traits."""
     if known[0] <= position:
         return confidence
     product = own = theirs = 1e-30  # so that a profile without traits always matches
@@ -38,5 +38,5 @@ def weighed(confidence: float, known: Totals, traits: Floats | Totals, position:
             own + traits[i] ** 2,
             theirs + known[1 + i] ** 2,
         )
-    odds = math.exp(min(_SLOPE * (product / np.sqrt(own * theirs) - _EVEN), _MOST))
+    odds = math.exp(min(max(_SLOPE * (product / np.sqrt(own * theirs) - _EVEN), 0), _MOST))
     return confidence * odds / (1 - confidence + confidence * odds)

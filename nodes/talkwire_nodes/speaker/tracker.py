@@ -42,6 +42,8 @@ _LOSS_MARGINS = np.array((-np.inf, -3, -1.5, -0.75))
 """The same, below which it says that the named speaker has stopped."""
 _PRESENT_MARGINS = np.array((np.inf, np.inf, 0, 0))
 """The same, from which the speaker counts as present in the stream."""
+_LIKELY = 0.15
+"""The confidence from which unnamed speech joins the turn of the same speaker that follows it."""
 _PATIENCE = 12
 """Steps after which a turn with no name is reported as unknown."""
 _CLOSED_SET_ODDS = 2.0
@@ -191,13 +193,21 @@ class Tracker:
         """The latest `frames` disagree with the stream's label."""
         turn, ledger = self._turns[stream], self._ledger
         rival = _UNKNOWN if found.speaker is None else self._numbers[found.speaker]
-        if (cut := self._change(stream, number, rival, frames // STEP_FRAMES)) > self._labels[stream, _FIRST]:
-            at = stream, cut % HISTORY
+        cut = self._change(stream, number, rival, frames // STEP_FRAMES)
+        at = stream, cut % HISTORY
+        if cut > self._labels[stream, _FIRST] and not self._was(rival, ledger.totals[at] - turn.before):
             turn.cut(self.model, ledger.totals[at].copy(), int(ledger.positions[at]), self._present[stream])
             self._labels[stream, _FIRST] = cut
         self._labels[stream, _LABEL] = rival
         self._settle(turn, position)
         self._tell(position, turn.start, position, final=False).update(_fields(found))
+
+    def _was(self, speaker: int, total: Totals) -> bool:
+        """Whether the speech before a new name was likely theirs too, and only too little to name."""
+        if speaker < 0:
+            return False
+        scores, confidences = _judge(self.model, total[None, :-1], total[-1:].astype(np.int64))
+        return bool(scores.argmax() == speaker and confidences[0] >= _LIKELY)
 
     def _change(self, stream: int, number: int, rival: int, steps: int) -> int:
         """The checkpoint at which the present speaker began, which may be where the turn did."""

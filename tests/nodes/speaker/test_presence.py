@@ -12,8 +12,9 @@ def heard(traits):
     return known
 
 
-def test_the_same_voice_is_favoured_and_another_doubted():
-    assert weighed(0.5, heard(OWN), OTHER, RATE) < 0.1 < 0.9 < weighed(0.5, heard(OWN), OWN / 7, RATE) < 0.95
+def test_the_same_voice_is_favoured_and_no_other():
+    assert weighed(0.5, heard(OWN), OTHER, RATE) == 0.5
+    assert 0.75 < weighed(0.5, heard(OWN), OWN / 7, RATE) < 0.85
 
 
 def test_nobody_is_favoured_before_they_speak_or_a_minute_after():
@@ -27,4 +28,4 @@ def test_traits_are_forgotten_with_the_presence():
 
 
 def test_a_profile_without_traits_favours_whoever_is_present():
-    assert weighed(0.5, heard(OWN[:0]), OWN[:0], RATE) > 0.9
+    assert weighed(0.5, heard(OWN[:0]), OWN[:0], RATE) > 0.75

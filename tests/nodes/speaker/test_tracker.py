@@ -72,6 +72,13 @@ def test_an_utterance_gets_an_early_verdict_and_a_final_one():
     assert json.loads(json.dumps(events)) == events
 
 
+def test_a_speakers_doubtful_first_words_join_their_turn():
+    doubtful = [("A", 1), ("Z", 1)] * 75
+    events = events_of(Initials("Ada", "Ben"), script(*doubtful, ("A", 150)))
+    assert [event["speaker"] for event in events if event.get("final") is False] == [None, "Ada"]
+    assert turns_of(events) == [("Ada", 0, 300)]
+
+
 @pytest.mark.parametrize("order", ["AB", "AZ", "ZA", "ABA", "BZA"])
 def test_speakers_change_with_no_pause(order):
     events = events_of(Initials("Ada", "Ben"), script(*((who, 152) for who in order)))
