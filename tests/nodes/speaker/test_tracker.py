@@ -104,7 +104,7 @@ def test_a_word_too_short_for_an_early_verdict_still_gets_a_final_one():
 def test_a_speaker_who_was_just_heard_needs_less_evidence_for_a_minute():
     doubtful = ("Z", 7), ("A", 9), (" ", 10)
     parts = *doubtful, ("A", 60), (" ", 10), *doubtful, (" ", 61 * RATE // HOP), *doubtful
-    events = events_of(Initials("Ada"), script(*parts), threshold=0.93)
+    events = events_of(Initials("Ada"), script(*parts), threshold=0.88)
     assert [turn[0] for turn in turns_of(events)] == [None, "Ada", "Ada", None]
     assert all((e["confidence"] >= 0.93) == bool(e["speaker"]) for e in events if e["type"] == "speaker")
 
