@@ -46,7 +46,7 @@ _LIKELY = 0.15
 """The confidence from which unnamed speech joins the turn of the same speaker that follows it."""
 _PATIENCE = 12
 """Steps after which a turn with no name is reported as unknown."""
-_CLOSED_SET_ODDS = 2.0
+_CLOSED_SET_ODDS = 2.5
 """Stands in for the log-odds of a threshold of 0, at which every doubt would be a change of speaker."""
 _UNKNOWN, _UNTOLD = -1, -2
 _LABEL, _FIRST = range(2)
@@ -175,8 +175,8 @@ class Tracker:
         odds = math.log(threshold / max(1 - threshold, 1e-9)) if threshold else _CLOSED_SET_ODDS
         margins = np.stack((_NAME_MARGINS, _LOSS_MARGINS, _PRESENT_MARGINS))
         self._limits = 1 / (1 + np.exp(-odds - margins))
-        if not threshold:  # somebody is always named, so only another's lead ends a turn
-            self._limits[_LOSS] = np.minimum(self._limits[_LOSS], 1e-300)
+        if not threshold:  # somebody is always named, so only another's long lead ends a turn
+            self._limits[_LOSS] = 1e-300 * (WINDOWS >= _PATIENCE)
 
     def _begin(self, stream: int, position: int) -> None:
         self._turns[stream] = _Turn(position)

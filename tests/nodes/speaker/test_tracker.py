@@ -106,7 +106,7 @@ def test_a_speaker_who_was_just_heard_needs_less_evidence_for_a_minute():
     parts = *doubtful, ("A", 60), (" ", 10), *doubtful, (" ", 61 * RATE // HOP), *doubtful
     events = events_of(Initials("Ada"), script(*parts), threshold=0.88)
     assert [turn[0] for turn in turns_of(events)] == [None, "Ada", "Ada", None]
-    assert all((e["confidence"] >= 0.93) == bool(e["speaker"]) for e in events if e["type"] == "speaker")
+    assert all((e["confidence"] >= 0.88) == bool(e["speaker"]) for e in events if e["type"] == "speaker")
 
 
 def test_a_threshold_of_one_names_nobody_and_one_of_zero_anybody():
