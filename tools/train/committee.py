@@ -24,6 +24,7 @@ from talkwire_nodes.speaker.encoder import open_encoder, windows
 from talkwire_nodes.speaker.identify import speech_runs
 from talkwire_nodes.speaker.model import STORES, leads
 from talkwire_nodes.speaker.standard_features import is_narrow
+from talkwire_nodes.speaker.standard_voices import unit
 from talkwire_tools.resemblyzer import convert
 from train import calibration
 from train import committee_speech as speech
@@ -71,11 +72,11 @@ def back_end(examples: speech.Examples, chosen: np.ndarray) -> dict[str, Floats]
     fitted = {"mean": mean, "projection": projection, "lengths": np.ones(2, np.float32)}
 
     def cohort() -> Floats:
-        return fusion.unit(members @ fusion.Calibrated(fitted).project(examples.embeddings[chosen]))
+        return unit(members @ fusion.Calibrated(fitted).project(examples.embeddings[chosen]))
 
     pairs = np.triu_indices(len(members), 1)
-    parts = map(fusion.unit, np.split(cohort(), [DIMENSIONS], 1))
-    fitted["lengths"] = fusion.unit(np.array([(part @ part.T)[pairs].std() ** -0.5 for part in parts]))
+    parts = map(unit, np.split(cohort(), [DIMENSIONS], 1))
+    fitted["lengths"] = unit(np.array([(part @ part.T)[pairs].std() ** -0.5 for part in parts]))
     return fitted | {"cohort": cohort()}
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from talkwire.frames import Floats, Ints
 from talkwire_nodes.speaker.encoder import RESEMBLYZER
 from talkwire_nodes.speaker.model import Model, for_store, leads, open_set_confidence, threshold_for
+from talkwire_nodes.speaker.standard_voices import unit
 
 PARAMETERS = files("talkwire_nodes.speaker") / "committee.npz"
 EMBEDDING = 256
@@ -19,10 +20,6 @@ EMBEDDING = 256
 _NEIGHBOURS = 60
 _HALF_SURE_FRAMES, _LONGEST_FRAMES = 48, 188
 _LEAST_SPREAD = 0.01
-
-
-def unit(vectors: Floats) -> Floats:
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), np.float32(1e-12))
 
 
 def length_terms(frames: Floats | Ints) -> Floats:
