@@ -123,7 +123,8 @@ def test_whisper_s_text_comes_back_with_a_reader_s_name_but_not_a_stranger_s(cor
             ask(url, [command(speech)])[0].data
             for url, speech in ((direct, reader), (proxy.url, reader), (proxy.url, stranger))
         )
-    assert len(plain["text"].split()) > 1 and named["text"] == f"{plain['text'].strip()} [19]"
+    assert len(plain["text"].split()) > 1 and named["text"] == plain["text"]
+    assert named["context"]["speaker"] == "19"
     assert len(unnamed["text"].split()) > 1 and "[" not in unnamed["text"]
     assert unnamed["context"]["speaker"] is None
 
@@ -131,11 +132,11 @@ def test_whisper_s_text_comes_back_with_a_reader_s_name_but_not_a_stranger_s(cor
 def test_commands_at_once_and_in_a_row_each_get_their_own_speaker(proxy):
     ada, ben, cleo = map(line, ("Ada", "Ben", "Cleo"))
     replies = ask(proxy.url, [command(ada), command(cleo)], [command(ben)], [command(ada[:0])])
-    assert [reply.data["text"] for reply in replies] == [
-        f"{2 * len(ada)} bytes [Ada]",
-        f" {2 * len(cleo)} bytes",
-        f"{2 * len(ben)} bytes [Ben]",
-        " 0 bytes",
+    assert [(reply.data["text"], reply.data["context"]["speaker"]) for reply in replies] == [
+        (f" {2 * len(ada)} bytes", "Ada"),
+        (f" {2 * len(cleo)} bytes", None),
+        (f" {2 * len(ben)} bytes", "Ben"),
+        (" 0 bytes", None),
     ]
     assert replies[0].data["context"] == {
         "k": 1,
@@ -147,7 +148,7 @@ def test_commands_at_once_and_in_a_row_each_get_their_own_speaker(proxy):
 def test_other_rates_widths_and_channels_are_named(proxy):
     wide = (np.stack([line("Ben", 48000)] * 2, 1) * 2**31).astype("<i4")
     [reply] = ask(proxy.url, [command(wide, rate=48000, width=4, channels=2)])
-    assert reply.data["text"] == f"{wide.nbytes} bytes [Ben]"
+    assert (reply.data["text"], reply.data["context"]["speaker"]) == (f" {wide.nbytes} bytes", "Ben")
 
 
 def test_it_describes_itself_as_the_recogniser_alone(proxy):
@@ -164,7 +165,7 @@ def test_an_upstream_failure_is_reported_and_the_next_command_works(proxy):
     replies = ask(proxy.url, *([command(line("Ada"), how)] for how in causes))
     for reply, cause in zip(replies, causes.values(), strict=True):
         assert (reply.type, reply.data["code"]) == ("error", "upstream") and cause in reply.data["text"]
-    assert ask(proxy.url, [command(line("Ada"))])[0].data["text"].endswith("[Ada]")
+    assert ask(proxy.url, [command(line("Ada"))])[0].data["context"]["speaker"] == "Ada"
 
 
 def test_an_upstream_that_is_down_is_reported(daemon):
@@ -203,6 +204,13 @@ def test_strangers_are_dropped_and_so_is_everybody_without_the_daemon(upstream, 
             [refused] = ask(proxy.url, ada)
     assert named.data["text"].startswith("Ada says ") and dropped.data["text"] == ""
     assert (refused.type, refused.data["code"]) == ("error", "daemon")
+
+
+def test_a_form_with_no_name_leaves_the_text_as_it_is():
+    proxy = Proxy("tcp://127.0.0.1:1", "{text}", False, 1)
+    assert (
+        proxy.transcript(" play [that] ", "Ada") == proxy.transcript(" play [that] ", None) == " play [that] "
+    )
 
 
 def test_only_the_proxy_writes_a_name_and_names_stay_text():

@@ -57,10 +57,12 @@ class Proxy:
                         pass
 
     def transcript(self, text: str, speaker: str | None) -> str:
-        """Brackets in what was heard become parentheses, so that only we can write a name in brackets."""
-        text = text.translate(_NO_BRACKETS)
+        if "{speaker}" in self.form:  # so that only we can write a name in brackets
+            text = text.translate(_NO_BRACKETS)
         if speaker is None or not text.strip():
             return "" if self.drop_strangers else text
+        if self.form == "{text}":
+            return text
         fields = {"text": text.strip(), "speaker": speaker}
         return _FIELD.sub(lambda field: fields[field[1]], self.form)
 

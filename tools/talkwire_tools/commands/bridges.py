@@ -22,8 +22,8 @@ def wyoming(
     bind: Bind = "tcp://127.0.0.1:10310",
     allow: Allow = None,
     text: Annotated[
-        str, Option("--text", metavar="FORM", help="The transcript of a speaker who is named.")
-    ] = "{text} [{speaker}]",
+        str, Option("--text", metavar="FORM", help="Add the name, as in '{text} [{speaker}]'.")
+    ] = "{text}",
     drop_strangers: Annotated[
         bool, Option("--drop-strangers", help="Give an empty transcript for an unknown voice.")
     ] = False,
@@ -34,7 +34,7 @@ def wyoming(
     connect: Connect = None,
     key: Key = None,
 ) -> None:
-    """Add the speaker's name to Home Assistant's transcripts."""
+    """Name the speaker of each of Home Assistant's voice commands."""
     if not find_spec("wyoming"):
         raise TalkwireError("this needs the wyoming library: pip install 'talkwire[wyoming]'")
     from talkwire_tools.bridges.listener import Door, serve
