@@ -11,7 +11,8 @@ from talkwire.config import MAIN, Config, WorkerConfig, convert, find_config, ke
 from talkwire.errors import TalkwireError
 from talkwire.frames import EVENTS, Format, Stream, convert_position
 from talkwire.keys import check_public_key, is_loopback
-from talkwire.node import InCaller, Source
+from talkwire.messages import node_failure
+from talkwire.node import Context, InCaller, Source
 from talkwire.wiring import Edge, NodeSpec, Port, edges_into, flow_order, node_spec, node_type
 
 
@@ -48,6 +49,7 @@ class Graph:
             if name not in {origin.node for origin in self.origins}:
                 raise TalkwireError(f"[nodes.{name}]: no node takes its output; name it in a `from`")
         for index in range(len(self.origins)):
+            self._check_inputs_meet(index)
             self.hops(index, self.declared_format(index))
 
     @classmethod
@@ -76,6 +78,20 @@ class Graph:
             return cls({**tables, "nodes": nodes})
         except TalkwireError as error:
             raise TalkwireError(f"{config}: {error}") from None
+
+    def check_nodes(self, external: str | None = None) -> None:
+        """Have the nodes on main's machine, or those of one external worker, check what they name."""
+        local = [external] if external else [name for name, w in self.workers.items() if w.kind != "external"]
+        upstream: dict[str, set[str]] = {name: set() for name in self.nodes}
+        for edge in self.edges:
+            upstream[edge.target.node] |= {edge.source.node, *upstream[edge.source.node]}
+        nodes = [node for node in self.nodes.values() if node.placement.worker in local]
+        for node in nodes:
+            feeders = [other.settings for other in nodes if other.name in upstream[node.name]]
+            try:
+                node.type.check(node.settings, Context(feeders, self.serves_clients))
+            except TalkwireError as error:
+                raise node_failure(node.name, error) from None
 
     def worker_of(self, node: str) -> str:
         return self.nodes[node].placement.worker
@@ -108,6 +124,17 @@ class Graph:
                     )
                 route.append(edge)
         return route
+
+    def _check_inputs_meet(self, origin: int) -> None:
+        """A node deals with each stream apart, so all the inputs that it needs must carry that stream."""
+        reached = {edge.target for edge in self.routes[origin]}
+        for name, node in self.nodes.items():
+            missed = [port for port in node.type.inputs if Port(name, port) not in reached]
+            if node.type.needs_all_inputs and 0 < len(missed) < len(node.type.inputs):
+                raise TalkwireError(
+                    f"[nodes.{name}]: streams of {self.origins[origin]} never reach its input '{missed[0]}', "
+                    "and a node sees each stream apart; feed all its inputs from the same sources"
+                )
 
     def _follow(self, origin: int, encoded_format: bytes) -> dict[str, Hop]:
         form = msgspec.msgpack.decode(encoded_format, type=Format)

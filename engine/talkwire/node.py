@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import msgspec
 
@@ -11,6 +11,15 @@ from talkwire.frames import Batch, Block, Format, Stream
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """A node's keys in a config. Constrain values with `msgspec.Meta`, or raise in `__post_init__`."""
+
+
+class Context(NamedTuple):
+    """Where a node stands in its graph."""
+
+    upstream: list[Any]
+    """The settings of the nodes on this machine whose output reaches it, directly or through others."""
+    serves_clients: bool
+    """The graph is a daemon's."""
 
 
 class NodeType:
@@ -29,6 +38,13 @@ class NodeType:
         Called when the graph is checked, where `source.rate` may be 0, and again for each stream.
         """
         return {port: form if form.rate else form.at(source.rate) for port, form in cls.outputs.items()}
+
+    @classmethod
+    def check(cls, settings: Any, context: Context) -> None:
+        """Raise TalkwireError if the settings name something that is not there, such as a file.
+
+        Called before a run starts, on the node's machine, and not again when its worker is restarted.
+        """
 
     @classmethod
     def prepare(cls, settings: Any) -> None:

@@ -5,6 +5,7 @@ from talkwire.config import find_config, shipped_names
 
 SOURCE = '[nodes.source]\ntype = "file"\n'
 REPORT = SOURCE + '[nodes.report]\nfrom = "source"\n'
+SCORED = '[nodes.vad]\nfrom = "source"\n[nodes.mfcc]\nfrom = "vad"\n[nodes.scorer]\nfrom = "mfcc"\n'
 BAD = {
     "": ["top level", "'nodes' is missing"],
     "[nodes]": ["no nodes"],
@@ -28,6 +29,11 @@ BAD = {
     ],
     '[nodes.resample]\nfrom = "bandlimit"\n[nodes.bandlimit]\nfrom = "resample"': ["->", "is a cycle"],
     SOURCE + '[nodes.vad]\nfrom = "source"\nworker = "far"': [r"add a \[workers.far\]"],
+    SOURCE + SCORED + '[nodes.other]\ntype = "file"\n[nodes.gate]\nfrom = ["other", "scorer"]': [
+        r"\[nodes.gate\]",
+        "other.audio never reach its input 'events'",
+        "from the same sources",
+    ],
     "[workers.w]\n" + REPORT + 'worker = "w"': ["runs in the caller"],
     '[workers.w]\nkind = "external"\n' + SOURCE + '[nodes.vad]\nfrom = "source"\nworker = "w"': [
         "add address"
