@@ -96,8 +96,11 @@ class Program:
     def children(self):
         return psutil.Process(self.process.pid).children(recursive=True)
 
+    def workers(self, name):
+        return [child for child in self.children() if not is_gone(child) and name in child.cmdline()]
+
     def worker(self, name):
-        return next(child for child in self.children() if name in child.cmdline() and not is_gone(child))
+        return self.workers(name)[0]
 
     def finish(self, status=0):
         """Waits for its end, and returns what it printed."""
@@ -126,6 +129,14 @@ class Daemon(Program):
 
     def client(self, key=None, **options):
         return Client(self.url, key, **options)
+
+
+def bare_daemon(folder, *arguments, top="", **options):
+    """It only relays audio, and so starts at once. `top` goes at the top of its config."""
+    (config := folder / "bare.toml").write_text(
+        f'{top}\n[nodes]\nclients = {{}}\nreport.from = "clients.audio"'
+    )
+    return Daemon(None, *arguments, config=config, **options)
 
 
 @pytest.fixture(scope="session")
@@ -198,3 +209,11 @@ def covers(ranges, start, end):
             return False
         start = max(start, last)
     return start >= end
+
+
+def read_until(stream, wanted):
+    """A stream's events, up to the first for which `wanted` holds."""
+    events = [stream.get(PATIENCE_S)]
+    while not wanted(events[-1]):
+        events.append(stream.get(PATIENCE_S))
+    return events

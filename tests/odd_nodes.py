@@ -1,6 +1,7 @@
 """Nodes that misbehave or tell what they saw, installed the way a user's own package would be."""
 
 import os
+import signal
 import time
 from pathlib import Path
 
@@ -27,6 +28,10 @@ class Faulty(talkwire.Node):
                     os._exit(3)
                 case "nan":
                     block = Block(block.position, block.data * np.nan)
+                case "stop":
+                    os.kill(os.getpid(), signal.SIGSTOP)
+                case "pause" if block.position == self.settings.after:
+                    time.sleep(4)
                 case "slow":
                     time.sleep(0.03)
         self.emit("audio", block)

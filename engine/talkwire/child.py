@@ -3,20 +3,20 @@
 import gc
 import logging
 import os
+import pickle
 import shutil
-import signal
 import sys
 import threading
+import time
 from pathlib import Path
-
-import msgspec
 
 from talkwire import messages as m
 from talkwire.config import MAIN
 from talkwire.errors import TalkwireError
 from talkwire.graph import Graph
 from talkwire.links import Network, Outboxes
-from talkwire.worker import Worker
+from talkwire.signals import ignore_stop_signals
+from talkwire.worker import PULSE_S, Worker
 
 _GRACE_S = 3.0
 """For finalising files once the lifeline has closed."""
@@ -40,15 +40,16 @@ class Child:
     def __init__(self, name: str, folder: Path, lifeline: int) -> None:
         self._name, self._folder, self._parent = name, folder, os.getppid()
         self._lifeline = os.fdopen(lifeline, "rb")
-        self._tables = self._lifeline.readline()
+        self._tables = pickle.load(self._lifeline)
         self._worker: Worker | None = None
         self._closed = threading.Event()
 
     def run(self) -> None:
         watcher = threading.Thread(target=self._leave_when_released, daemon=True)
         watcher.start()
-        graph = Graph(msgspec.json.decode(self._tables))
+        graph = Graph(self._tables)
         network = Network.create(graph.workers, self._folder)
+        threading.Thread(target=self._beat, args=(network,), daemon=True).start()
         logging.basicConfig(handlers=[_LogToMain(self._name, network)])
         for package in ("talkwire", "talkwire_nodes"):
             logging.getLogger(package).setLevel(logging.INFO)
@@ -65,6 +66,13 @@ class Child:
         self._closed.set()
         watcher.join()
 
+    def _beat(self, network: Network) -> None:
+        outboxes = Outboxes(f"{self._name} heartbeat", False, network)
+        while True:
+            outboxes.post(MAIN, m.Heartbeat(self._name))
+            outboxes.flush()
+            time.sleep(PULSE_S)
+
     def _leave_when_released(self) -> None:
         self._lifeline.read()
         if self._worker:
@@ -77,8 +85,6 @@ class Child:
 
 
 if __name__ == "__main__":
-    # A terminal or systemd signals the whole group. The parent answers for all, so that streams drain.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.SIG_IGN)
+    ignore_stop_signals()
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     Child(sys.argv[1], Path(sys.argv[2]), int(sys.argv[3])).run()

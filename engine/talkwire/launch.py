@@ -1,19 +1,19 @@
 """A worker on a thread, in a child process, or started by hand on another machine."""
 
 import os
+import pickle
 import signal
 import subprocess
 import sys
 import threading
-import time
-
-import msgspec
 
 from talkwire import messages as m
 from talkwire.config import MAIN
 from talkwire.errors import TalkwireError
 from talkwire.graph import Graph
 from talkwire.links import Network
+from talkwire.signals import stop_signals_blocked
+from talkwire.watchdog import Watchdog
 from talkwire.worker import SILENCE_LIMIT_S, Worker
 
 
@@ -60,11 +60,12 @@ class WorkerProcess:
         self._name = name
         command = [sys.executable, "-P", "-m", "talkwire.child", name, str(network.folder), str(lifeline)]
         search_path = os.pathsep.join(filter(None, sys.path))
-        self.process = subprocess.Popen(
-            command, pass_fds=[lifeline], env=os.environ | {"PYTHONPATH": search_path}
-        )
+        with stop_signals_blocked():
+            self.process = subprocess.Popen(
+                command, pass_fds=[lifeline], env=os.environ | {"PYTHONPATH": search_path}
+            )
         os.close(lifeline)
-        self._lifeline.write(msgspec.json.encode(graph.tables) + b"\n")
+        self._lifeline.write(pickle.dumps(dict(graph.tables)))  # JSON cannot hold every file name
         threading.Thread(target=self._ring_at_exit, args=(main,), daemon=True).start()
 
     def _ring_at_exit(self, main: Worker) -> None:
@@ -97,15 +98,17 @@ def serve_external(graph: Graph, name: str) -> None:
     """Run one of the graph's external workers, until the run that it joins has ended."""
     if name not in graph.workers or graph.workers[name].kind != "external":
         raise TalkwireError(f"the config has no external worker '{name}'")
+    graph.check_nodes(name)
     network = Network.create(graph.workers, None)
-    run, heard_at = None, float("inf")
+    run, watchdog = None, Watchdog()
 
     def note_main(message: m.AnyMessage) -> None:
-        nonlocal run, heard_at
+        nonlocal run
         if isinstance(message, m.Alive):
             if run not in (None, message.run):
                 raise TalkwireError("the main worker began another run; start this worker again")
-            run, heard_at = message.run, time.monotonic()
+            run = message.run
+            watchdog.expect(MAIN, SILENCE_LIMIT_S)
 
     try:
         worker = Worker(graph, name, network)
@@ -114,7 +117,7 @@ def serve_external(graph: Graph, name: str) -> None:
             worker.announce()
             while not worker.quitting:
                 worker.turn()
-                if time.monotonic() - heard_at > SILENCE_LIMIT_S:
+                if watchdog.overdue():
                     raise TalkwireError(f"the main worker has been silent for {SILENCE_LIMIT_S:g} s")
         except TalkwireError as error:
             worker.tell(MAIN, m.Failed(name, str(error)))

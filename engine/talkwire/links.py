@@ -9,8 +9,10 @@ import msgspec
 import zmq
 
 from talkwire.config import WorkerConfig
+from talkwire.errors import TalkwireError
 from talkwire.keys import KeyPair, load_key
 from talkwire.messages import AnyMessage, Envelope
+from talkwire.socket_folder import restore_folder
 from talkwire.sockets import admit, bind_secure, connect_secure, new_context
 
 _LINGER_MS = 500
@@ -95,16 +97,30 @@ class Links(Outboxes):
         self._decode = msgspec.msgpack.Decoder(Envelope).decode
         self.inbox = network.context.socket(zmq.PULL)
         self.inbox.rcvhwm = 0
+        self._ipc_url: str | None = None
         try:
             self.inbox.bind(network.url(name, "inproc"))
             if address := network.workers[name].address:
                 assert network.key
                 bind_secure(self.inbox, address, network.key)
             elif network.folder:
-                self.inbox.bind(network.url(name, "ipc"))
+                self._ipc_url = network.url(name, "ipc")
+                self._bind_ipc(self._ipc_url)
         except BaseException:
             self.inbox.close()
             raise
+
+    def keep_reachable(self) -> None:
+        """A cleaner of temporary files may take the socket's path, which a restarted worker connects to."""
+        if self._ipc_url and not _ipc_path(self._ipc_url).exists():
+            self._bind_ipc(self._ipc_url)
+
+    def _bind_ipc(self, url: str) -> None:
+        restore_folder(_ipc_path(url).parent)
+        try:
+            self.inbox.bind(url)
+        except zmq.ZMQError as error:
+            raise TalkwireError(f"cannot listen on {url}: {zmq.strerror(error.errno or 0)}") from None
 
     def receive(self, most: int = 16) -> Iterator[tuple[list[AnyMessage], bool]]:
         """The messages of each waiting envelope, and whether any went missing before it."""
@@ -120,3 +136,7 @@ class Links(Outboxes):
     def close(self) -> None:
         super().close()
         self.inbox.close()
+
+
+def _ipc_path(url: str) -> Path:
+    return Path(url.removeprefix("ipc://"))

@@ -7,6 +7,7 @@ import numpy as np
 
 from talkwire.errors import TalkwireError
 from talkwire.frames import AUDIO, EVENTS, MARKED, PACKETS, Batch, Event, Stream
+from talkwire.text import printable
 
 Index = Annotated[int, msgspec.Meta(ge=0)]
 
@@ -118,6 +119,12 @@ class Pulse(Message):
     busy_s: dict[str, float]
 
 
+class Heartbeat(Message):
+    """To main, every second, from a thread of a worker process: it runs, whatever its nodes wait for."""
+
+    worker: str
+
+
 class Alive(Message):
     """From main to external workers, every second."""
 
@@ -129,12 +136,18 @@ class Log(Message):
     level: int
     text: str
 
+    def __post_init__(self) -> None:
+        self.text = printable(self.text)  # a file's name may not be UTF-8, which MessagePack demands
+
 
 class Failed(Message):
     worker: str
     reason: str
     stream: int | None = None
     """Set if only this stream is affected."""
+
+    def __post_init__(self) -> None:
+        self.reason = printable(self.reason)  # as in `Log`
 
 
 class Finished(Message):
@@ -152,7 +165,20 @@ class Quit(Message):
 
 
 AnyMessage = (
-    OnEdge | Ack | Recover | Ready | Resume | Resumed | Pulse | Alive | Log | Failed | Finished | Stop | Quit
+    OnEdge
+    | Ack
+    | Recover
+    | Ready
+    | Resume
+    | Resumed
+    | Pulse
+    | Heartbeat
+    | Alive
+    | Log
+    | Failed
+    | Finished
+    | Stop
+    | Quit
 )
 
 

@@ -3,11 +3,9 @@
 import logging
 import secrets
 import shutil
-import tempfile
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from pathlib import Path
 from typing import Self
 
 from talkwire import messages as m
@@ -18,18 +16,23 @@ from talkwire.graph import Graph
 from talkwire.launch import WorkerProcess, WorkerThread
 from talkwire.links import Network
 from talkwire.report import Output, ReportNode
-from talkwire.worker import SILENCE_LIMIT_S, Worker, checksum
+from talkwire.socket_folder import create_folder
+from talkwire.watchdog import Watchdog
+from talkwire.worker import PULSE_S, SILENCE_LIMIT_S, Worker, checksum
 
 log = logging.getLogger(__name__)
 DRAIN_LIMIT_S = 10.0
 _MAX_RESTARTS_A_MINUTE = 5
+_STARTING_LIMIT_S = 60.0
+"""The silence allowed to a process until its nodes are built, since loading a library can hold it up."""
+_STALLED_S = 3 * PULSE_S
 
 
 class Run:
     """Iterate over `events()` or `outputs()`. The graph's main worker runs on the thread that does.
 
-    With `restart`, a worker process that dies is started again and its streams get a gap; without, the run
-    fails. A worker that holds a source cannot be restarted.
+    With `restart`, a worker process that dies or hangs is started again and its streams get a gap; without,
+    the run fails. A worker that holds a source cannot be restarted.
     """
 
     def __init__(self, graph: Graph, restart: bool = False) -> None:
@@ -44,7 +47,7 @@ class Run:
         self._children: dict[str, WorkerThread | WorkerProcess] = {}
         self._not_ready = set(graph.workers)
         self._unfinished = set(graph.sources)
-        self._heard_at: dict[str, float] = {}
+        self._watchdog = Watchdog()
         self._restarted_at: deque[float] = deque(maxlen=_MAX_RESTARTS_A_MINUTE)
         self._drain_deadline: float | None = None
         self._network: Network | None = None
@@ -53,6 +56,11 @@ class Run:
     @property
     def finished(self) -> bool:
         return not self._unfinished
+
+    @property
+    def stalled_s(self) -> dict[str, float]:
+        """The workers that have missed several pulses, and for how long each has been silent."""
+        return {name: silent_s for name, silent_s in self._watchdog.silent_s.items() if silent_s > _STALLED_S}
 
     def events(self) -> Iterator[Event]:
         """The events that reach `report` nodes. If the graph has several sources, each names its `stream`."""
@@ -87,9 +95,10 @@ class Run:
         """Start the workers and wait until their nodes are built. No source is opened yet."""
         if self._prepared:
             return
+        self.graph.check_nodes()
         workers = self.graph.workers
         has_processes = any(worker.kind == "process" for worker in workers.values())
-        folder = Path(tempfile.mkdtemp(prefix="talkwire-")) if has_processes else None
+        folder = create_folder() if has_processes else None
         try:
             self._network = Network.create(workers, folder)
             self.main = Worker(self.graph, MAIN, self._network, self._spawn_all)
@@ -107,9 +116,11 @@ class Run:
 
     def start(self) -> None:
         self.prepare()
-        if self._not_ready:
+        if self._started:
+            return
+        if self._not_ready:  # it was stopped while its workers were starting
             self._unfinished.clear()
-        elif not self._started:
+        else:
             self._started = True
             self._tell_sources(m.Resume(list(self.graph.workers)))
 
@@ -133,7 +144,7 @@ class Run:
             child.quit()
         try:
             if hasattr(self, "main"):
-                for name in self._heard_at:
+                for name in self._joined_externals():
                     self.main.tell(name, m.Quit())
                 self.main.close()
         finally:
@@ -161,6 +172,9 @@ class Run:
         assert self._network
         kind = WorkerProcess if self.graph.workers[name].kind == "process" else WorkerThread
         self._children[name] = kind(self.graph, name, self._network, main)
+        self._not_ready.add(name)
+        if kind is WorkerProcess:
+            self._watchdog.expect(name, _STARTING_LIMIT_S)
 
     def _tell_sources(self, message: m.AnyMessage) -> None:
         for worker in {self.graph.worker_of(source) for source in self.graph.sources}:
@@ -172,6 +186,8 @@ class Run:
                 if graph_checksum != checksum(self.graph):
                     raise TalkwireError(f"worker '{worker}' has another graph; give it the same config")
                 self._not_ready.discard(worker)
+                if self.graph.workers[worker].kind == "process":
+                    self._watchdog.expect(worker, SILENCE_LIMIT_S)
                 if self._started:
                     self._check_restartable(worker, f"worker '{worker}' lost its state", counts=False)
                     self._tell_sources(m.Resume([worker]))
@@ -179,6 +195,10 @@ class Run:
                 self.loads[worker] = sum(spent - self.busy_s[node] for node, spent in busy_s.items())
                 self.busy_s |= busy_s
                 self._note_pulse(worker)
+            case m.Heartbeat(worker) if worker in self._not_ready:
+                self._watchdog.expect(worker, _STARTING_LIMIT_S)
+            case m.Heartbeat(worker) if not self.graph.serves_clients:
+                self._watchdog.expect(worker, SILENCE_LIMIT_S)
             case m.Finished(source):
                 self._unfinished.discard(source)
             case m.Log(logger, level, text):
@@ -189,14 +209,27 @@ class Run:
                 self.on_stream_failed(stream, reason)
 
     def _note_pulse(self, worker: str) -> None:
-        if self.graph.workers[worker].kind == "external":
-            self._heard_at[worker] = time.monotonic()
-        elif worker == MAIN:
-            for name, heard_at in list(self._heard_at.items()):
-                self.main.tell(name, m.Alive(self._id))
-                if time.monotonic() - heard_at > SILENCE_LIMIT_S:
-                    del self._heard_at[name]
-                    self._lost(name, f"worker '{name}' has been silent for {SILENCE_LIMIT_S:g} s")
+        """A node that blocks stops its worker's pulse. That is a hang in a daemon, where others wait for it.
+
+        Elsewhere a node may well wait, for a loudspeaker or a pipe, and only a process's heartbeat counts.
+        """
+        if worker == MAIN:
+            self._check_on_workers()
+        elif worker in self._not_ready and worker in self._children:
+            pass  # the last word of the process that this one replaces
+        elif self.graph.serves_clients or self.graph.workers[worker].kind == "external":
+            self._watchdog.expect(worker, SILENCE_LIMIT_S)
+
+    def _check_on_workers(self) -> None:
+        for name in self._joined_externals():
+            self.main.tell(name, m.Alive(self._id))
+        for name, limit_s in self._watchdog.overdue().items():
+            if isinstance(child := self._children.get(name), WorkerProcess):
+                child.process.kill()
+            self._lost(name, f"worker '{name}' has been silent for {limit_s:g} s")
+
+    def _joined_externals(self) -> list[str]:
+        return [name for name in self._watchdog.silent_s if self.graph.workers[name].kind == "external"]
 
     def _check_restartable(self, worker: str, reason: str, counts: bool = True) -> None:
         holds_source = worker in map(self.graph.worker_of, self.graph.sources)

@@ -25,8 +25,9 @@ from talkwire.sockets import Bell
 from talkwire.wiring import Edge, Port
 
 log = logging.getLogger(__name__)
+PULSE_S = 1.0
 SILENCE_LIMIT_S = 10.0
-"""Main and an external worker take each other for dead after this."""
+"""Main takes a worker for dead after this, and so does an external worker main."""
 
 
 def checksum(graph: Graph) -> int:
@@ -95,7 +96,8 @@ class Worker:
                 self.tell(MAIN, m.Finished(pump.name))
         self.pumps = [pump for pump in self.pumps if not pump.finished]
         if time.monotonic() >= self._next_pulse:
-            self._next_pulse = time.monotonic() + 1
+            self._next_pulse = time.monotonic() + PULSE_S
+            self.links.keep_reachable()
             self.tell(MAIN, m.Pulse(self.name, {name: host.busy_s for name, host in self.hosts.items()}))
             for feed in self.feeds.values():
                 feed.nudge()

@@ -1,4 +1,6 @@
+import os
 import signal
+import tempfile
 import threading
 
 import numpy as np
@@ -91,6 +93,38 @@ def test_a_failing_node_stops_the_run_with_its_name(clip, kind, fault, cause):
 def test_a_worker_that_dies_stops_the_run(clip):
     with pytest.raises(TalkwireError, match="worker 'culprit' exited with status 3"):
         list(Run(faulty_graph(clip, "exit", "process")).events())
+
+
+def test_a_worker_process_that_is_stopped_fails_the_run(clip, monkeypatch):
+    monkeypatch.setattr("talkwire.run.SILENCE_LIMIT_S", 2.5)
+    with pytest.raises(TalkwireError, match=r"worker 'culprit' has been silent for 2\.5 s"):
+        list(Run(faulty_graph(clip, "stop", "process")).events())
+
+
+def test_outside_a_daemon_a_node_may_wait_for_as_long_as_it_needs(clip, monkeypatch):
+    monkeypatch.setattr("talkwire.run.SILENCE_LIMIT_S", 2.5)
+    events = list(Run(faulty_graph(clip, "pause", "process")).events())
+    assert events[-1] == {"type": "end", "time": len(np.load(clip)) / 16000}
+
+
+@pytest.mark.parametrize(
+    "name", ["x" * 120, os.fsdecode(b"caf\xe9"), "deleted"], ids=["long", "latin-1", "gone"]
+)
+def test_worker_processes_run_whatever_the_temporary_folder(clip, tmp_path, monkeypatch, name):
+    if name != "deleted":
+        (tmp_path / name).mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / name))
+    nodes = {"pieces": {"path": clip, "sizes": [1 << 20]}, "report": {"from": "pieces"}}
+    assert [event["type"] for event in Run(placed(nodes, "process")).events()] == ["end"]
+
+
+def test_a_latin_1_file_name_reaches_a_worker_process_and_comes_back_in_its_errors(tmp_path):
+    path = tmp_path / os.fsdecode(b"caf\xe9.wav")
+    graph = placed({"file": {"path": str(path)}, "report": {"from": "file"}}, "process")
+    with pytest.raises(TalkwireError, match=r"node 'file': .*caf\\udce9\.wav"):
+        list(Run(graph).events())
+    soundfile.write(os.fsencode(path), talk()[:8000], 16000)
+    assert list(Run(graph).events()) == [{"type": "end", "time": 0.5}]
 
 
 def test_a_live_source_drops_its_oldest_blocks_and_the_gaps_say_which(clip):

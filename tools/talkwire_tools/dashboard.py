@@ -11,18 +11,18 @@ from talkwire.text import printable
 
 _BAR_CELLS = 12
 _FLOOR_DB = -60
-_SUMMARY_LINES = 4
 
 
 def dashboard(status: dict[str, Any], height: int = 1_000_000) -> Group:
     """Within `height` lines. If not all fit, it keeps the busiest nodes and the streams with speech."""
     streams = sorted(status.get("open_streams", []), key=lambda stream: not stream["talking"])
-    room = max(2, height - _SUMMARY_LINES - 5)
+    summary = _summary(status)
+    room = max(2, height - len(summary) - 5)
     busiest = sorted(status["nodes"], key=lambda name: -status["nodes"][name]["busy_s"])
     shown = busiest[: max(room // 2, room - len(streams))]
     nodes = [(name, node) for name, node in status["nodes"].items() if name in shown]
     streams = streams[: room - len(nodes)]
-    parts: list[Any] = [*map(_text, _summary(status)), "", _nodes(nodes)]
+    parts: list[Any] = [*map(_text, summary), "", _nodes(nodes)]
     if streams:
         parts += ["", _streams(streams)]
     if unlisted := status["streams"] - len(streams):
@@ -36,7 +36,9 @@ def _summary(status: dict[str, Any]) -> list[str]:
     lost = ", ".join(
         f"{status['lost_s'][cause]:.1f} s in {n} ({cause})" for cause, n in status["gaps"].items()
     )
+    stalled = status.get("stalled_s", {})  # an older daemon does not say
     return [
+        *(f"Fault: worker {name} has been silent for {silent_s:.0f} s" for name, silent_s in stalled.items()),
         f"Up {timedelta(seconds=round(status['uptime_s']))}. Streams {status['streams']}, "
         f"listeners {status['listeners']}, refusals {status['refusals']}, restarts {status['restarts']}",
         f"Latency: {latency or 'no live audio in the last 10 s'}",

@@ -4,7 +4,6 @@ The process reads requests from its standard input, and ends when that does.
 """
 
 import os
-import signal
 import subprocess
 import sys
 import weakref
@@ -14,6 +13,8 @@ import msgspec
 
 from talkwire import protocol as p
 from talkwire.errors import TalkwireError
+from talkwire.signals import ignore_stop_signals, stop_signals_blocked
+from talkwire.text import printable
 
 
 class StoreProcess:
@@ -26,7 +27,8 @@ class StoreProcess:
     def __call__(self, request: p.StoreRequest, clips: list[bytearray]) -> Any:
         if self._process is None or self._process.poll() is not None:
             command = [sys.executable, "-P", "-m", __name__, *self._arguments]
-            self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+            with stop_signals_blocked():
+                self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
             weakref.finalize(self, self._process.communicate)
         assert self._process.stdin and self._process.stdout
         try:
@@ -82,13 +84,12 @@ def _serve(path: str | None) -> None:
         try:
             reply = p.encode((None, _carry_out(path, request, clips)))
         except (TalkwireError, OSError) as error:
-            reply = p.encode((str(error), None))
+            reply = p.encode((printable(error), None))
         _write(replies, reply)
 
 
 if __name__ == "__main__":
-    for number in (signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, signal.SIG_IGN)
+    ignore_stop_signals()
     os.nice(19)
     try:
         _serve(sys.argv[1] if len(sys.argv) > 1 else None)

@@ -87,6 +87,7 @@ class Metrics:
             "streams_opened": self.streams_opened,
             "refusals": door.refusals,
             "restarts": self.restarts + run.restarts,
+            "stalled_s": run.stalled_s,
             "reloads": self.reloads,
             "blocks": sum(self.counts),
             "deadline_ms": 1000 * self.deadline_s,

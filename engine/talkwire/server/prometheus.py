@@ -38,6 +38,9 @@ class Exporter:
             return
         for key, meaning in _GAUGES.items():
             yield GaugeMetricFamily(f"talkwire_{key}", meaning, status[key])
+        yield GaugeMetricFamily(
+            "talkwire_stalled_workers", "Workers that are silent", len(status["stalled_s"])
+        )
         for key, meaning in _COUNTERS.items():
             yield CounterMetricFamily(f"talkwire_{key}", meaning, status[key])
         busy_s = {name: node["busy_s"] for name, node in status["nodes"].items()}
