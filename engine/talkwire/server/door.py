@@ -1,6 +1,5 @@
 """The daemon's socket: who may come in, and a session for each who has."""
 
-import logging
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -9,13 +8,12 @@ import msgspec
 import zmq
 
 from talkwire import protocol as p
-from talkwire.errors import Refused, TalkwireError
+from talkwire.errors import Refused
 from talkwire.frames import Event
-from talkwire.keys import RIGHTS, read_allowed
+from talkwire.server.access import AccessList
 from talkwire.server.inlet import ClientsNode
 from talkwire.sockets import admit, bind_secure, new_context
 
-log = logging.getLogger(__name__)
 _READ_S = 0.002
 """The longest that reading may hold up the streams that have been read."""
 _MIN_ROUTING_ID_BYTES = 16
@@ -23,6 +21,15 @@ _MAX_SESSIONS = 20_000
 _UNREAD_MESSAGES = 1000
 _LINGER_MS = 500
 _decode = msgspec.msgpack.Decoder(p.FromClient).decode
+
+
+def _only_the_named(event: Event) -> Event:
+    """A verdict that tells of nobody who is enrolled but the one it names. It keeps its fields."""
+    if event.get("type") != "speaker":
+        return event
+    named = event.get("speaker")
+    scores = {name: score for name, score in event.get("scores", {}).items() if name == named}
+    return event | {"best": named, "scores": scores}
 
 
 class Session:
@@ -44,7 +51,7 @@ class Session:
         return self._update
 
     def event(self, handle: int, event: Event) -> None:
-        self.update.events.append((handle, event))
+        self.update.events.append((handle, event if "speakers" in self.rights else _only_the_named(event)))
 
     def send(self, message: p.Message) -> None:
         self.flush()
@@ -77,12 +84,11 @@ class Door:
         self.dropped: list[Session] = []
         """Sessions that have closed, for the gateway to clear up."""
         self.refusals = 0
-        self._key, self._allowed_path = settings.credentials()
-        self._rights: dict[str, list[str]] = {}
-        self._allowed_version: object = None
+        self._key, allowed_path = settings.credentials()
+        self._access = AccessList(allowed_path, self._key.public)
         self._context = new_context()
         self._context.set(zmq.MAX_SOCKETS, 16)
-        admit(self._context, self._admits)
+        admit(self._context, lambda key: key in self._access.rights())
         self.socket = self._context.socket(zmq.ROUTER)
         self.socket.router_mandatory = True
         self.socket.sndhwm, self.socket.rcvhwm, self.socket.backlog = _UNREAD_MESSAGES, 16, 4096
@@ -144,7 +150,7 @@ class Door:
 
     def sweep(self) -> None:
         """Ping quiet peers, and dismiss the silent ones and those whose key or rights have changed."""
-        now, rights = time.monotonic(), self._current_rights() if self.sessions else {}
+        now, rights = time.monotonic(), self._access.rights()
         for session in list(self.sessions.values()):
             if now - session.heard_at > p.EXPIRY_S or rights.get(session.key) != session.rights:
                 self.dismiss(session)
@@ -178,30 +184,10 @@ class Door:
         if len(self.sessions) >= _MAX_SESSIONS:
             raise Refused("capacity", f"the daemon has its limit of {_MAX_SESSIONS} connections")
         key = str(frame.get("User-Id"))
-        if (rights := self._current_rights().get(key)) is None:
+        if (rights := self._access.rights().get(key)) is None:
             raise Refused("forbidden", "this key is no longer allowed")
         session = self.sessions[route] = Session(self, route, key, rights)
         session.send(p.Welcome(p.VERSION, rights))
-
-    def _admits(self, key: str) -> bool:
-        return key in self._current_rights()
-
-    def _current_rights(self) -> dict[str, list[str]]:
-        """By public key. The list is read again whenever it changes; while it is unreadable, it is empty."""
-        try:
-            status = self._allowed_path.stat()
-            version: object = status.st_ino, status.st_size, status.st_ctime_ns
-        except OSError:
-            version = ()
-        if version != self._allowed_version:
-            try:
-                listed = read_allowed(self._allowed_path).values()
-                rights = {entry.public: sorted(map(str, entry.rights)) for entry in listed}
-            except (TalkwireError, OSError) as error:
-                log.warning("admitting only the owner's key: %s", error)
-                rights = {}
-            self._rights, self._allowed_version = rights | {self._key.public: [*RIGHTS]}, version
-        return self._rights
 
 
 class _Addressed(msgspec.Struct):

@@ -33,7 +33,7 @@ def test_the_node_client_gets_the_events_that_ours_does(daemon, talkwire, tmp_pa
     (folder / "talk.pcm").write_bytes(pcm := to_pcm16(talk()))
     command = ["node", "send.mjs", daemon.url, "javascript.key", "talk.pcm", "16000"]
     events = [json.loads(line) for line in subprocess.check_output(command, cwd=folder).splitlines()]
-    with daemon.client() as client:
+    with daemon.client(folder / "javascript.key") as client:
         sender = client.open()
         sender.send(pcm)
         sender.end()

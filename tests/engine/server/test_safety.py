@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import zmq
 
-from daemons import Daemon, Peer, heard, replayed, until
+from daemons import Daemon, Peer, bare_daemon, heard, replayed, until
 from talkwire import Client, Refused, TalkwireError
-from talkwire.keys import KeyPair, allowed_path, load_key
+from talkwire.keys import KeyPair, allow, allowed_path, load_key
 from talkwire.sockets import new_context
 
 
@@ -64,7 +64,8 @@ def test_a_peer_with_no_key_is_hung_up_on(daemon):
 def test_a_key_has_only_the_rights_that_it_was_given(daemon, keys, demo_store):
     with daemon.client() as owner, owner.open("private"):
         with daemon.client(keys["plain"]) as plain:
-            assert heard(plain) == replayed(demo_store)
+            turns = [(event["time"], event.get("speaker")) for event in heard(plain)]
+            assert turns == [(event["time"], event.get("speaker")) for event in replayed(demo_store)]
             assert code_of(plain.listen, "private") == code_of(plain.listen, "absent") == "forbidden"
             assert code_of(plain.speakers) == code_of(plain.remove, "Ada") == "forbidden"
             assert code_of(plain.enroll, "Eve", [np.zeros(99, np.float32)]) == "forbidden"
@@ -77,6 +78,32 @@ def test_a_key_has_only_the_rights_that_it_was_given(daemon, keys, demo_store):
         with daemon.client(keys["clerk"]) as clerk:
             assert [entry["name"] for entry in clerk.speakers()] == ["Ada", "Ben"]
             assert code_of(clerk.listen, "private") == "forbidden"
+
+
+def test_only_a_key_that_may_list_the_speakers_learns_of_those_who_are_not_named(daemon, keys, demo_store):
+    with daemon.client(keys["plain"]) as plain, daemon.client(keys["ears"]) as ears:
+        listener = ears.listen("overheard", wait=True)
+        for events in (heard(plain, name="overheard"), list(listener)):
+            verdicts = [event for event in events if event["type"] == "speaker"]
+            assert {verdict["speaker"] for verdict in verdicts} == {"Ada", "Ben", None}
+            for verdict in verdicts:
+                assert verdict["best"] == verdict["speaker"]
+                assert set(verdict["scores"]) == {verdict["speaker"]} - {None}
+    with daemon.client(keys["clerk"]) as clerk:
+        assert heard(clerk) == replayed(demo_store)
+
+
+def test_a_typo_in_the_list_of_keys_ends_no_client(tmp_path):
+    listed, guest = tmp_path / "allowed.toml", KeyPair.generate(daemon=load_key().public)
+    guest.save(key := tmp_path / "guest.key")
+    allow(listed, "guest", guest.public, [])
+    with bare_daemon(tmp_path, "--set", f"clients.allowed={listed}") as daemon, daemon.client(key) as client:
+        sender = client.open()
+        listed.write_text(listed.read_text() + "[oops")
+        assert "keeping the last good list" in daemon.says("not valid TOML")
+        daemon.client(key).close()
+        sender.end()
+        assert list(sender) == [{"type": "end", "time": 0}]
 
 
 def test_a_key_that_is_struck_off_is_disconnected(daemon, keys):
