@@ -2,17 +2,19 @@
 
 import contextlib
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from typing import Protocol
 
 import msgspec
+import numpy as np
 
 from talkwire.frames import EVENTS, Batch
 from talkwire.graph import Graph
 from talkwire.messages import Ack, Mark, Recover, Tick, node_failure
 from talkwire.node import BatchNode, Node
 from talkwire.per_stream import PerStream
+from talkwire.utterance import Utterance
 from talkwire.wiring import Port
 
 Item = Batch | Mark | Tick
@@ -56,6 +58,12 @@ class Host:
         self._is_last = not any(edge.source.node == name for edge in self._graph.edges)
         event_ports = [port for port, form in spec.type.inputs.items() if form.kind == EVENTS.kind]
         self._notice_port = event_ports[0] if event_ports and not spec.type.outputs else None
+        self._utterances: dict[int, dict[int, Utterance]] = {
+            index: defaultdict(Utterance)
+            for index, edge in enumerate(self._graph.edges)
+            if edge.target.node == name and edge.target.name in event_ports
+        }
+        """By each edge that brings events, and then by stream."""
         arrivals = Counter(
             i for i, route in enumerate(self._graph.routes) for e in route if e.target.node == name
         )
@@ -75,7 +83,7 @@ class Host:
         began = time.perf_counter()
         try:
             if isinstance(item, Batch):
-                self.node.process(self._graph.edges[edge].target.name, item)
+                self._process(edge, item)
             else:
                 self._pass_mark(edge, item)
         except Exception as error:
@@ -97,8 +105,27 @@ class Host:
     def _stream_failed(self, stream: int, error: Exception) -> None:
         self._worker.stream_failed(self.name, stream, error)
 
+    def _process(self, edge: int, batch: Batch) -> None:
+        if edge in self._utterances and len(batch.data):
+            for index in np.flatnonzero(np.diff(batch.bounds)).tolist():
+                utterance = self._utterances[edge][int(batch.streams[index])]
+                for event in batch.data[batch.bounds[index] : batch.bounds[index + 1]]:
+                    utterance.see(event)
+        self.node.process(self._graph.edges[edge].target.name, batch)
+
+    def _close_utterance(self, edge: int, mark: Mark) -> None:
+        """A scorer closes its own before it passes a gap or an end on, unless it died with its worker."""
+        utterance = self._utterances[edge].pop(mark.stream.id, None)
+        lost = next((event for event in mark.events if event.get("cause") == "worker"), None)
+        if utterance and lost and (events := utterance.close(lost["time"])):
+            port = self._graph.edges[edge].target.name
+            rate = self._graph.hops(mark.origin, mark.stream.format)[self.name].formats[port].rate
+            self.node.process(port, Batch.one(mark.stream.id, int(lost["time"] * rate), events))
+
     def _pass_mark(self, edge: int, item: Mark | Tick) -> None:
         if isinstance(item, Mark):
+            if item.kind in ("gap", "end") and edge in self._utterances:
+                self._close_utterance(edge, item)
             # A gap opens the stream too, in a worker that has been restarted.
             if item.kind in ("open", "gap") and item.stream.id not in self.origin_of:
                 self.origin_of[item.stream.id] = item.origin

@@ -7,7 +7,6 @@ from typing import Any, Self, Unpack
 from talkwire import protocol as p
 from talkwire.client.core import Core, ListenOptions, OpenOptions
 from talkwire.client.handle import Item
-from talkwire.client.listening import Listening
 from talkwire.client.sending import Frames
 from talkwire.client.views import SenderView, View
 from talkwire.frames import Event, Floats
@@ -34,11 +33,7 @@ class _Receiver(View):
 
 
 class Listener(_Receiver):
-    _handle: Listening
-
-    @property
-    def live(self) -> bool:
-        return self._handle.live
+    """Somebody else's stream."""
 
 
 class Sender(_Receiver, SenderView):

@@ -11,6 +11,7 @@ from talkwire import protocol as p
 from talkwire.client.connection import Connection
 from talkwire.errors import TalkwireError
 from talkwire.frames import PACKETS, Block, Event, Format
+from talkwire.utterance import Utterance
 
 Item = Event | Format | Block
 """What a stream brings back: its events and, if asked for, the audio's format and then blocks of it."""
@@ -111,8 +112,15 @@ class Receiving(Handle):
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection)
         self.items: deque[Item] = deque()
+        self.live = False
         self._format: Format | None = None
         self._expected = 0
+        self._utterance = Utterance()
+
+    @property
+    def judged_s(self) -> float:
+        """The daemon is known to have sent every event about the audio before this."""
+        return 0.0
 
     def ready(self) -> Future[None]:
         return self.when(lambda: self.items)
@@ -127,6 +135,17 @@ class Receiving(Handle):
             if not self.finished:
                 self.connection.post(p.End(self.id))
                 self.finish()
+
+    def disconnected(self) -> None:
+        self._close_utterance()
+
+    def fail(self, error: TalkwireError) -> None:
+        self._close_utterance()
+        super().fail(error)
+
+    def _close_utterance(self) -> None:
+        for event in self._utterance.close(self.judged_s):
+            self.put(event)
 
     def on_message(self, message: p.FromDaemon) -> None:
         if isinstance(message, p.Audio) and (form := p.format_of(message)) != self._format:
@@ -150,6 +169,7 @@ class Receiving(Handle):
             self.put(Block(position + repeated * step, frames[repeated:]))
 
     def on_event(self, event: Event) -> None:
+        self._utterance.see(event)
         self.put(event)
         if event["type"] == "end":
             self.finish()

@@ -16,7 +16,6 @@ class Listening(Receiving):
     def __init__(self, connection: Connection, request: p.Listen) -> None:
         super().__init__(connection)
         self._request = msgspec.structs.replace(request, id=self.id)
-        self.live = False
         self._serial: bytes | None = None
         self._reached_s = 0.0
         self._heard = self._told = 0

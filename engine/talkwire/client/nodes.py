@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import time
 from collections.abc import Callable, Iterator
 from typing import Annotated, Any
 
@@ -10,11 +11,13 @@ from msgspec import Meta
 from talkwire import node
 from talkwire.client.blocking import Client, Sender
 from talkwire.errors import TalkwireError
-from talkwire.frames import AUDIO, PACKETS, Batch, Block, Format, Stream
+from talkwire.frames import AUDIO, PACKETS, Batch, Block, Event, Format, Stream
 from talkwire.protocol import DEFAULT_URL, Bitrate
 
 _LIVE_DELAY_S = 0.5
 _END_WAIT_S = 5.0
+_RECONNECT_WAIT_S = 1.5
+"""Enough for one more attempt to reach a daemon that is away."""
 _POLL_S = 0.2
 
 
@@ -37,6 +40,25 @@ def open_like(client: Client, name: str | None, stream: Stream, **options: Any) 
     encoding = "packets" if form.kind == PACKETS.kind else "pcm16" if stream.live else "float32"
     options = {"live": stream.live, "start": stream.start, "encoding": encoding, **options}
     return client.open(name, form.rate, coding=form.detail, **options)
+
+
+def events_to_end(sender: Sender, hurried: Callable[[], bool]) -> Iterator[Event]:
+    """The stream's events. Once `hurried` holds, it raises TalkwireError rather than wait long for them."""
+    deadline = math.inf
+    while time.monotonic() < deadline:
+        if not hurried():
+            deadline = math.inf
+        elif deadline == math.inf:
+            deadline = time.monotonic() + (_END_WAIT_S if sender.connected else _RECONNECT_WAIT_S)
+        try:
+            item = sender.get(_POLL_S)
+        except TimeoutError:
+            continue
+        if item is None:
+            return
+        if isinstance(item, dict):
+            yield item
+    raise TalkwireError("the daemon did not confirm the end of the stream; some may be lost")
 
 
 class SendNode(node.BatchNode):
@@ -66,7 +88,7 @@ class SendNode(node.BatchNode):
             sender.send(block.data, block.position)
             if sender.take_recovery_request():
                 self.ask_recovery(stream)
-            _discard_events(sender, 0)
+            _discard_waiting_events(sender)
 
     def gap(self, stream: Stream) -> None:
         pass  # the next block's position shows it
@@ -74,20 +96,18 @@ class SendNode(node.BatchNode):
     def flush(self, stream: int) -> None:
         with self._senders.pop(stream) as sender:
             sender.end()
-            if not _discard_events(sender, _END_WAIT_S):
-                raise TalkwireError("the daemon did not confirm the end of the stream; some may be lost")
+            # A slow listener may hold a file's last seconds back, for as long as the daemon allows.
+            for _ in events_to_end(sender, lambda: sender.live or not sender.connected):
+                pass
 
     def close(self) -> None:
         self._client.close()
 
 
-def _discard_events(sender: Sender, timeout_s: float) -> bool:
-    """True if the stream has ended."""
+def _discard_waiting_events(sender: Sender) -> None:
     with contextlib.suppress(TimeoutError):
-        while sender.get(timeout_s) is not None:
+        while sender.get(0) is not None:
             pass
-        return True
-    return False
 
 
 class ListenNode(node.Source):

@@ -37,7 +37,7 @@ class Sending(Receiving):
         self._frame_samples, self._unit = p.format_of(request).frame_samples, p.SAMPLE_BYTES[request.encoding]
         self._group = packets_per_message if request.encoding == "packets" else 1
         self.position = self.acknowledged = request.start
-        self.recovery_wanted = False
+        self.live, self.recovery_wanted = request.live, False
         self._held: list[bytes] = []
         """Packets that do not yet fill a message. They end at `position`."""
         self._unsent: deque[_Piece] = deque()
@@ -45,6 +45,10 @@ class Sending(Receiving):
         self._unsent_samples = self._on_the_way = self._window = 0
         self._is_open = self._ending = self._end_sent = False
         connection.add(self)
+
+    @property
+    def judged_s(self) -> float:
+        return self.acknowledged / self._request.rate
 
     def write(self, frames: Frames, position: int | None) -> Future[None]:
         """Done when there is room for more."""
@@ -81,6 +85,7 @@ class Sending(Receiving):
         self.connection.post(msgspec.structs.replace(self._request, start=start))
 
     def disconnected(self) -> None:
+        super().disconnected()
         self._unsent.extendleft(reversed(self._unacknowledged))
         self._unacknowledged.clear()
         self._unsent_samples, self._on_the_way = self._unsent_samples + self._on_the_way, 0

@@ -12,6 +12,11 @@ class View:
     def __init__(self, handle: Any) -> None:
         self._handle = handle
 
+    @property
+    def live(self) -> bool:
+        """The stream's source cannot wait."""
+        return self._handle.live
+
     def close(self) -> None:
         """Leave the stream without waiting for its last events."""
         self._handle.close()
@@ -30,6 +35,11 @@ class SenderView(View):
     def acknowledged(self) -> int:
         """The position up to which the daemon has dealt with the audio."""
         return self._handle.acknowledged
+
+    @property
+    def connected(self) -> bool:
+        """False while the client is trying to reach the daemon again."""
+        return self._handle.connection.is_up
 
     def take_recovery_request(self) -> bool:
         """True once for each time that a decoder has asked for the encoder's `recover`."""

@@ -50,6 +50,10 @@ class Channel:
         self.main_leg = self._open_leg(port, {})
         self.join(Taker(session, request))
 
+    @property
+    def has_audio(self) -> bool:
+        return self.received > self.main_leg.flow.stream.start
+
     def check_receiver(self, request: p.Open | p.Listen) -> None:
         """Raises Refused unless the graph can make what the request asks to receive."""
         if request.receive == "packets" and not self._coded:
@@ -67,7 +71,7 @@ class Channel:
         if taker.receive == "packets" and not (self._coded or self._coded_leg or self.ended):
             bitrate = self._bitrate or taker.request.bitrate
             self._coded_leg = self._open_leg("to_encode", {"bitrate": bitrate} if bitrate else {})
-        elif taker.receive and self.received > self.main_leg.flow.stream.start:
+        elif taker.receive and self.has_audio:
             self._recovered_at = 0.0
             self.recover()
 
@@ -138,6 +142,9 @@ class Channel:
                 self._give("pcm16", form, block, p.to_pcm16(block.data))
 
     def acknowledge(self) -> None:
+        """Acknowledgements are the sender's credit, so a file waits while they are held back."""
+        if not self.live and not self.ended and any(taker.holds_sender for taker in self.takers):
+            return
         done = self.main_leg.flow.done
         if self._coded_leg and self._coded_leg.flow.done < done:
             done = self._coded_leg.flow.done

@@ -90,7 +90,9 @@ class Daemon:
         self._gateway.work()
 
     def _sweep(self) -> None:
+        self._gateway.sweep()
         self._door.sweep()
+        self._door.flush()
         self._metrics.mark_second(self._run)
         if self._exporter:
             self._status = self._gateway.status(with_streams=False)

@@ -10,6 +10,7 @@ from talkwire.errors import Refused
 from talkwire.feed import Flow, Receipt
 from talkwire.frames import Block, Event
 from talkwire.run import Run
+from talkwire.server.admission import ALWAYS_ADMITTED, Probation
 from talkwire.server.channel import Channel
 from talkwire.server.door import Door, Session
 from talkwire.server.inlet import clients_settings
@@ -19,20 +20,20 @@ from talkwire.server.requests import Requests
 from talkwire.server.taker import Taker
 
 log = logging.getLogger(__name__)
-_ALWAYS_ADMITTED = 50
-"""Up to this many streams, lateness is taken to come from elsewhere on the machine."""
 _MOST_LISTED = 200
 
 
 class Gateway:
     def __init__(self, run: Run, door: Door, metrics: Metrics, requests: Requests) -> None:
         self._run, self._door, self._metrics, self._requests = run, door, metrics, requests
-        self._limit = clients_settings(run.graph).max_streams
+        settings = clients_settings(run.graph)
+        self._limit, self._listener_patience_s = settings.max_streams, settings.listener_patience_s
         self.channels: dict[Channel, None] = {}
         self._named: dict[str, Channel] = {}
         self._waiting: dict[str, list[Taker]] = defaultdict(list)
         self._legs: dict[int, Leg] = {}
         self.listeners = self._live = 0
+        self._probation = Probation[Channel]()
         self._intakes: dict[str, Intake] = {}
         for origin, feed in run.main.feeds.items():
             self._intakes[run.graph.origins[origin].name] = Intake(feed, self._done)
@@ -63,8 +64,17 @@ class Gateway:
                 intake.dispatch()
         self._run.main.settle()
         self._deliver()
+        self._shed_load()
         self._requests.answer()
         self._door.flush()
+
+    def sweep(self) -> None:
+        """About once a second: files go on without the listeners that have stalled or left."""
+        for channel in self.channels:
+            if not channel.live and channel.acknowledged < channel.received:
+                for taker in channel.takers:
+                    taker.check_progress(self._listener_patience_s)
+                channel.acknowledge()
 
     def end_all(self) -> None:
         """The streams are to go on in another run or another daemon, so none is told that it has ended."""
@@ -81,15 +91,24 @@ class Gateway:
             try:
                 channel.take(position, data)
             except Refused as error:
-                self._door.refusals += 1
-                session.refuse(handle, error)
-                del handles[handle]
-                channel.end({"reason": f"refused: {error}"})
+                self._refuse_stream(channel, error)
         for intake in self._intakes.values():
             if intake.since is None and intake.ready:
                 intake.since = session.heard_at
         if unknown is not None:
             session.refuse(unknown, Refused("no_stream", f"no stream is open with the id {unknown}"))
+
+    def _shed_load(self) -> None:
+        for channel in self._probation.review():
+            if not channel.ended:
+                error = Refused("capacity", "the daemon cannot carry this stream and keep others on time")
+                self._refuse_stream(channel, error)
+
+    def _refuse_stream(self, channel: Channel, error: Refused) -> None:
+        self._door.refusals += 1
+        channel.session.refuse(channel.id, error)
+        del channel.session.handles[channel.id]
+        channel.end({"reason": f"refused: {error}"})
 
     def _handle(self, session: Session, message: p.FromClient) -> None:
         match message:
@@ -101,7 +120,9 @@ class Gateway:
                 self._end(session, handle, {})
             case p.Heard(handle, samples):
                 if isinstance(taker := session.handles.get(handle), Taker):
-                    taker.heard = samples
+                    taker.note_heard(samples)
+                    if taker.channel:
+                        taker.channel.acknowledge()
             case p.Status(handle):
                 session.send(p.Reply(handle, self.status("listen" in session.rights)))
             case p.Hello():
@@ -129,6 +150,8 @@ class Gateway:
             holder.end(None if holder.token == channel.token else {"reason": "its sender has gone"})
         self.channels[channel] = None
         self._live += channel.live
+        if channel.live:
+            self._probation.add(channel)
         self._metrics.streams_opened += 1
         session.send(p.Opened(request.id, channel.window))
         self._note_legs(channel)
@@ -141,7 +164,7 @@ class Gateway:
             raise Refused("capacity", f"the daemon has its limit of {self._limit} streams")
         files = any(time.monotonic() - intake.rationed_at < 2 for intake in self._intakes.values())
         live_load = 0.0 if files else max(self._run.loads.values(), default=0.0)
-        if len(self.channels) >= _ALWAYS_ADMITTED and self._metrics.near_capacity(live_load):
+        if len(self.channels) >= ALWAYS_ADMITTED and self._metrics.near_capacity(live_load):
             raise Refused("capacity", "another stream would make those that are running late")
 
     def _listen(self, session: Session, request: p.Listen) -> None:
@@ -213,7 +236,9 @@ class Gateway:
     def _done(self, receipt: Receipt) -> None:
         self._deliver()  # before any stream's id is used again
         if receipt.since is not None and receipt.live_blocks:
-            self._metrics.add_latency(time.monotonic() - receipt.since, receipt.live_blocks)
+            latency_s = time.monotonic() - receipt.since
+            self._metrics.add_latency(latency_s, receipt.live_blocks)
+            self._probation.count_blocks(receipt.live_blocks, late=latency_s > self._run.graph.deadline_s)
         gone = []
         for flow in receipt.flows:
             leg: Leg = flow.owner
@@ -232,6 +257,7 @@ class Gateway:
         channel.finish()
         del self.channels[channel]
         self._live -= channel.live
+        self._probation.discard(channel)
         if channel.session.handles.get(channel.id) is channel:
             del channel.session.handles[channel.id]
         if self._named.get(name := channel.name or "") is channel:

@@ -29,6 +29,8 @@ class ClientsNode(node.InCaller):
         """The list of allowed keys that `talkwire keygen` adds to. Unless set, your own."""
         max_streams: Annotated[int, Meta(ge=1, le=100_000)] = 2000
         """The most streams, and the most listeners. Fewer are admitted once deadlines are at risk."""
+        listener_patience_s: Annotated[float, Meta(ge=0, le=3600)] = 30.0
+        """How long a stream that is not live waits for a listener who takes none of its audio."""
         metrics_port: Annotated[int, Meta(ge=1, le=65535)] | None = None
         """Serve Prometheus metrics on this port of 127.0.0.1."""
 

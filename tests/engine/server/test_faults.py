@@ -1,6 +1,7 @@
 """Each fault leaves other streams correct, and every sample delivered or reported missing."""
 
 import resource
+import shutil
 import signal
 import socket
 import threading
@@ -10,7 +11,20 @@ import numpy as np
 import pytest
 import soundfile
 
-from daemons import Daemon, Peer, Program, covers, heard, is_gone, replayed, spans, talk, until
+from daemons import (
+    Daemon,
+    Peer,
+    Program,
+    bare_daemon,
+    covers,
+    heard,
+    is_gone,
+    read_until,
+    replayed,
+    spans,
+    talk,
+    until,
+)
 from talkwire import Block, Refused, TalkwireError
 from talkwire.config import find_config
 from talkwire_tools import demo_audio
@@ -42,6 +56,9 @@ def test_a_killed_worker_is_restarted_and_its_streams_are_told(tmp_path, demo_st
         assert lost[0][0] == 2 * SECOND < lost[0][1]
         assert covers([*map(tuple, seen), *lost], 0, len(talk()))
         assert "Ben" in [event.get("speaker") for event in events]
+        speech = [event for event in events if event["type"] != "saw"]
+        *_, verdict, speech_end = speech[: [event["type"] for event in speech].index("gap")]
+        assert (verdict["final"], verdict["end"], speech_end) == (True, 2, {"type": "speech_end", "time": 2})
         assert [event for event in heard(client) if event["type"] != "saw"] == replayed(demo_store)
         assert client.status()["restarts"] == 1
 
@@ -92,9 +109,11 @@ def test_clients_carry_on_after_the_daemon_restarts_and_report_the_gap(demo_stor
     given = [(item.position, item.position + len(item.data)) for item in items if isinstance(item, Block)]
     assert covers(given + spans([item for item in items if isinstance(item, dict)]), 0, 9 * SECOND)
     finals = [event["end"] for event in of_file if event.get("final")]
-    assert (finals[0] <= 2) == (number == signal.SIGTERM), (
-        "only a drain gives a verdict on the turn that was cut"
-    )
+    assert finals[0] <= 2, "the turn that was cut has its verdict"
+    for events in (of_file, of_live, [item for item in items if isinstance(item, dict)]):
+        kinds = [event["type"] for event in events]
+        assert kinds[kinds.index("gap") - 1] == "speech_end"
+        assert kinds.count("speech_start") == kinds.count("speech_end")
 
 
 def test_a_client_gives_up_on_a_daemon_that_stays_away(demo_store):
@@ -190,14 +209,62 @@ def test_near_capacity_new_streams_are_refused_and_running_ones_go_on(tmp_path, 
 
 
 def test_every_client_comes_back_from_each_of_several_restarts(tmp_path):
-    (config := tmp_path / "bare.toml").write_text('[nodes]\nclients = {}\nreport.from = "clients.audio"')
     with ExitStack() as stack:
-        daemon = stack.enter_context(Daemon(None, config=config))
+        daemon = stack.enter_context(bare_daemon(tmp_path))
         for _ in range(12):
             stack.enter_context(daemon.client()).open()
         for _ in range(4):
             daemon.process.terminate()
             daemon.finish()
-            daemon = stack.enter_context(Daemon(None, config=config, bind=daemon.url))
+            daemon = stack.enter_context(bare_daemon(tmp_path, bind=daemon.url))
             with daemon.client() as watcher:
                 until(lambda: watcher.status()["streams"] == 12)
+
+
+def test_a_hung_worker_shows_in_status_and_is_replaced(demo_store, talkwire):
+    with Daemon(demo_store) as daemon, daemon.client() as client:
+        sender = client.open()
+        sender.send(talk()[: 3 * SECOND])
+        provisional = read_until(sender, lambda event: event.get("speaker"))[-1]
+        (worker := daemon.worker("identify")).suspend()
+        try:
+            until(lambda: "identify" in client.status()["stalled_s"])
+            assert "Fault: worker identify" in talkwire("status", "--connect", daemon.url).stdout
+            assert "silent for 10 s" in daemon.says("starting it again")
+            until(lambda: is_gone(worker))
+        finally:
+            if not is_gone(worker):
+                worker.kill()
+        *_, verdict, speech_end, _ = read_until(sender, lambda event: event["type"] == "gap")
+        assert verdict["final"] and verdict["speaker"] == provisional["speaker"]
+        assert speech_end["type"] == "speech_end"
+        assert heard(client) == replayed(demo_store)
+        assert (client.status()["restarts"], client.status()["stalled_s"]) == (1, {})
+
+
+def test_a_worker_is_restarted_after_the_temporary_folder_is_cleaned(tmp_path, odd_nodes):
+    config = 'workers.far.kind = "process"\n[nodes]\nclients = {}\nreport.from = "tally"\n'
+    (tmp_path / "far.toml").write_text(config + 'tally = { from = "clients.audio", worker = "far" }')
+    with Daemon(None, config=tmp_path / "far.toml") as daemon, daemon.client() as client:
+        shutil.rmtree((worker := daemon.worker("far")).cmdline()[-2])
+        worker.kill()
+        daemon.says("starting it again")
+        until(lambda: "saw" in [event["type"] for event in heard(client, talk()[:SECOND])])
+        assert client.status()["restarts"] == 1
+
+
+def test_a_crowd_that_opens_before_it_speaks_is_thinned_from_the_newest(tmp_path):
+    with bare_daemon(tmp_path, top="deadline_ms = 0.001") as daemon, daemon.client() as client:
+        crowd, refusals = [client.open(live=True) for _ in range(60)], {}
+
+        def speak():
+            for number, sender in enumerate(crowd):
+                try:
+                    sender.send(bytes(640))
+                except Refused as error:
+                    refusals[number] = error.code
+            return len(refusals) >= 10
+
+        until(speak, patience_s=20)
+        assert refusals == dict.fromkeys(range(50, 60), "capacity")
+        until(lambda: client.status()["streams"] == 50)

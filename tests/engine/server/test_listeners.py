@@ -1,7 +1,9 @@
+import threading
+
 import numpy as np
 import pytest
 
-from daemons import Peer, covers, replayed, spans, talk, until
+from daemons import Peer, bare_daemon, covers, replayed, spans, talk, until
 from talkwire import Block, Refused
 from talkwire.protocol import to_pcm16
 from talkwire_nodes.codec import Decoder, Encoder
@@ -108,3 +110,42 @@ def test_a_sender_that_reconnects_keeps_its_name_and_its_listeners(daemon):
     assert [block.position for block in blocks_of(items)] == [0, 3000]
     assert spans([item for item in items if isinstance(item, dict)], "reconnect") == [(1000, 3000)]
     assert items[-1] == {"type": "end", "time": 0.25}
+
+
+def send_silence(client, name, seconds):
+    """At 8 kHz, from a thread."""
+    sender = client.open(name, 8000)
+
+    def send():
+        sender.send(bytes(16000 * seconds))
+        sender.end()
+
+    threading.Thread(target=send, daemon=True).start()
+    return sender
+
+
+def test_a_file_waits_for_a_slow_listener_who_then_gets_all_of_it(tmp_path):
+    with bare_daemon(tmp_path) as daemon, daemon.client() as client:
+        listener = client.listen("book", wait=True, receive="pcm16")
+        sender = send_silence(client, "book", 400)
+        until(lambda: sender.acknowledged > 100 * 8000)
+        for _ in range(200):  # each is a turn of the daemon, in which the file could go on
+            client.status()
+        assert sender.acknowledged < 130 * 8000
+        items = list(listener.items())
+    assert sum(len(block.data) for block in blocks_of(items)) == 400 * 8000
+    assert [item for item in items if isinstance(item, dict)] == [{"type": "end", "time": 400}]
+
+
+@pytest.mark.parametrize("leaves", [False, True])
+def test_a_listener_that_stalls_or_leaves_holds_no_file_for_ever(tmp_path, leaves):
+    patience = f"clients.listener_patience_s={3600 if leaves else 0.1}"
+    with bare_daemon(tmp_path, "--set", patience) as daemon, daemon.client() as client:
+        listener = client.listen("book", wait=True, receive="pcm16")
+        sender = send_silence(client, "book", 200)
+        until(lambda: sender.acknowledged > 110 * 8000)
+        if leaves:
+            listener.close()
+        assert list(sender) == [{"type": "end", "time": 200}]
+        lost = spans([item for item in listener.items() if isinstance(item, dict)], "listener")
+    assert [end for _, end in lost] == ([] if leaves else [200 * 8000])

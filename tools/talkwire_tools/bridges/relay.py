@@ -6,6 +6,7 @@ from collections.abc import Callable
 from talkwire.client.asynchronous import AsyncClient, AsyncSender
 from talkwire.errors import TalkwireError
 from talkwire.frames import Event
+from talkwire.utterance import Utterance
 
 _MOST_WAITING_BYTES = 1 << 22
 _LAST_EVENTS_S = 3
@@ -19,7 +20,7 @@ class Relay:
     ) -> None:
         self._tell, self._rate = tell, 0
         self._waiting, self._ended = bytearray(), False
-        self._news = asyncio.Event()
+        self._news, self._utterance = asyncio.Event(), Utterance()
         self._task = asyncio.create_task(self._run(daemon, name, live))
 
     def send(self, pcm: bytes, rate: int) -> None:
@@ -52,6 +53,8 @@ class Relay:
     def _give_up(self, cause: object) -> None:
         self._ended = True
         self._task.cancel()
+        for event in self._utterance.close():
+            self._tell(event)
         self._tell(TalkwireError(cause))
 
     async def _run(self, daemon: AsyncClient, name: str, live: bool) -> None:
@@ -63,6 +66,7 @@ class Relay:
                 async with asyncio.TaskGroup() as group:
                     group.create_task(self._feed(stream))
                     async for event in stream:
+                        self._utterance.see(event)
                         self._tell(event)
         except* TalkwireError as errors:
             self._give_up(errors.exceptions[0])
