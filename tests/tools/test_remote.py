@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from daemons import TALKWIRE, Program, free_port, talk, until
+from daemons import TALKWIRE, Program, bare_daemon, free_port, talk, until
 from talkwire.protocol import to_pcm16
 from talkwire_nodes.audio.files import read_audio
 from talkwire_nodes.codec import Decoder, Encoder
@@ -35,6 +35,19 @@ def test_listen_records_what_was_sent_and_shows_its_events(daemon, talkwire, tmp
     encoder = Encoder(16000, 32)
     expected = Decoder(16000).process(encoder.process(talk()) + encoder.flush()) if coded else talk()
     assert soundfile.read(out, dtype="int16")[0].tobytes() == to_pcm16(expected)
+
+
+def test_listen_fails_if_its_recording_of_a_file_is_not_whole(tmp_path):
+    with bare_daemon(tmp_path) as daemon:
+        with Program(
+            "listen", "cut", "--wait", "--out", tmp_path / "a.wav", "--connect", daemon.url
+        ) as listen:
+            listen.says("waiting for")
+            with daemon.client() as client:
+                client.open("cut", 8000).send(bytes(16000))
+            listen.finish(2)
+        assert "not whole: its sender has gone" in listen.log[-1]
+    assert soundfile.info(tmp_path / "a.wav").duration == 1
 
 
 def test_each_mistake_is_one_line_that_names_the_cause(daemon, talkwire, tmp_path):

@@ -6,11 +6,14 @@ import logging
 import os
 import sys
 from importlib import import_module
-
-import typer
+from typing import TYPE_CHECKING
 
 from talkwire.errors import TalkwireError
+from talkwire_tools.signals import hold_hangup, unwind_on_signals
 from talkwire_tools.terminal import note
+
+if TYPE_CHECKING:
+    import typer
 
 # Command -> its module in `commands`, where a function or a Typer group has the same name.
 COMMANDS = {
@@ -41,7 +44,9 @@ class _Notes(logging.Handler):
         note(record.getMessage())
 
 
-def _app(arguments: list[str]) -> typer.Typer:
+def _app(arguments: list[str]) -> "typer.Typer":
+    import typer  # only now that signals are seen to
+
     app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
     app.callback(help="Names who is talking, and carries their voice over a thin link.")(lambda: None)
     for name in arguments[:1] if arguments[0] in COMMANDS else COMMANDS:
@@ -54,6 +59,10 @@ def _app(arguments: list[str]) -> typer.Typer:
 
 
 def main() -> None:
+    arguments = sys.argv[1:] or ["--help"]
+    if arguments[0] == "run":
+        hold_hangup()  # it stops a graph but reloads a daemon, and only the config can tell which this is
+    unwind_on_signals()
     # The work is in our own kernels; a pool of BLAS threads would only slow the start.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(50_000, 20, 20)  # importing numba would otherwise set off many full collections
@@ -62,7 +71,6 @@ def main() -> None:
     for package in ("talkwire", "talkwire_nodes", "talkwire_tools"):
         logging.getLogger(package).addHandler(_Notes())
         logging.getLogger(package).setLevel(logging.INFO)
-    arguments = sys.argv[1:] or ["--help"]
     try:
         _app(arguments)(arguments, prog_name="talkwire")
     except TalkwireError as error:

@@ -1,7 +1,7 @@
 """The daemon, joined to the speaker store."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -23,8 +23,14 @@ def _speaker_service(graph: Graph) -> SpeakerService | None:
 
 
 @contextmanager
-def local_daemon(speakers: str | Path | None = None) -> Iterator[str]:
-    """Runs the `server` config on a free loopback port for as long as the block lasts. Yields its address."""
+def local_daemon(
+    speakers: str | Path | None = None, on_failure: Callable[[], None] = lambda: None
+) -> Iterator[str]:
+    """Runs the `server` config on a free loopback port for as long as the block lasts. Yields its address.
+
+    If the daemon fails, its thread calls `on_failure`, and the end of the block raises the cause.
+    """
+    failures: list[Exception] = []
     daemon = new_daemon(load_graph("server", speakers, bind="tcp://127.0.0.1:*"))
 
     def serve() -> None:
@@ -32,8 +38,10 @@ def local_daemon(speakers: str | Path | None = None) -> Iterator[str]:
             daemon.serve()
         except Exception as error:
             if daemon.url.done():
-                raise
-            daemon.url.set_exception(TalkwireError(str(error)))
+                failures.append(error)
+                on_failure()
+            else:
+                daemon.url.set_exception(TalkwireError(str(error)))
 
     thread = threading.Thread(target=serve, name="talkwire-daemon", daemon=True)
     thread.start()
@@ -42,3 +50,5 @@ def local_daemon(speakers: str | Path | None = None) -> Iterator[str]:
     finally:
         daemon.stop()
         thread.join()
+        if failures:
+            raise TalkwireError(f"the private daemon has failed: {failures[0]}") from failures[0]

@@ -3,23 +3,30 @@
 import json
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TextIO
 
 from talkwire.errors import TalkwireError
 from talkwire.text import printable
 
 
 def result(line: str) -> None:
-    print(printable(line), flush=True)
+    _write_line(sys.stdout, printable(line))
 
 
 def result_json(value: object) -> None:
-    print(json.dumps(value), flush=True)
+    _write_line(sys.stdout, json.dumps(value))
 
 
 def note(line: object) -> None:
-    print(f"talkwire: {printable(line)}", file=sys.stderr, flush=True)
+    with suppress(OSError):  # a terminal that has closed is no reason to stop
+        _write_line(sys.stderr, f"talkwire: {printable(line)}")
+
+
+def _write_line(file: TextIO, line: str) -> None:
+    """In one write, so that no other thread's line gets inside it."""
+    print(f"{line}\n", end="", file=file, flush=True)
 
 
 @contextmanager

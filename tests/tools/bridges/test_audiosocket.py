@@ -9,6 +9,8 @@ from contextlib import ExitStack
 import pytest
 
 from bridging import bridge, until
+from daemons import Program, is_gone
+from daemons import until as wait_until
 from talkwire_nodes.audio.files import read_audio, to_pcm16
 from talkwire_tools.daemon import local_daemon
 from voices import demo_store, line, readers_store  # noqa: F401
@@ -131,3 +133,26 @@ def test_only_listed_peers_get_in_and_a_lost_daemon_ends_no_call(demo_store):
 def test_a_port_that_is_open_to_all_or_taken_is_refused(talkwire, exchange):
     assert "--allow" in talkwire("audiosocket", "--bind", "tcp://0.0.0.0:0", status=2, timeout=60).stderr
     assert "in use" in talkwire("audiosocket", "--bind", exchange.url, status=2, timeout=60).stderr
+
+
+def test_calls_go_on_while_nobody_reads_the_results_and_none_is_lost(daemon):
+    with Program("audiosocket", "--bind", "tcp://127.0.0.1:0", "--connect", daemon.url) as program:
+        port = int(program.says("ready at").rpartition(":")[2])
+        with socket.create_connection(("127.0.0.1", port), 20) as call, call.makefile("rb") as replies:
+            call.sendall(frame(0x01, bytes(16)) + 3000 * frame(0x03, b"1"))
+            assert replies.read(2 * 323) == 2 * frame(0x10, bytes(320))
+        program.process.terminate()
+        kinds = [json.loads(text)["type"] for text in program.finish().splitlines()]
+    assert kinds == ["start", *3000 * ["dtmf"], "end"]
+
+
+def test_a_bridge_ends_with_its_private_daemon(demo_store):
+    with Program("audiosocket", "--bind", "tcp://127.0.0.1:0", "--speakers", demo_store) as program:
+        program.says("ready at")
+        for _ in range(6):
+            worker = wait_until(lambda: program.workers("codec"))[0]
+            worker.kill()
+            wait_until(lambda worker=worker: is_gone(worker))
+        program.process.wait(30)
+        program.finish(2)
+    assert "the private daemon has failed" in program.log[-1] and "giving up" in program.log[-1]

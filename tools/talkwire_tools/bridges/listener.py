@@ -2,8 +2,8 @@
 
 import asyncio
 import ipaddress
-import signal
 import socket
+import threading
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import ExitStack
 from pathlib import Path
@@ -11,11 +11,14 @@ from urllib.parse import urlsplit
 
 from talkwire.client.asynchronous import AsyncClient
 from talkwire.errors import TalkwireError
+from talkwire_tools.signals import on_stop
+from talkwire_tools.spool import spooled_output
 from talkwire_tools.terminal import note
 
 Session = Callable[[AsyncClient, asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
 """Serves one connection, and deals with its peer's faults."""
 MAX_CONNECTIONS = 500
+_POLL_S = 0.1
 
 
 def host_and_port(url: str, option: str) -> tuple[str, int]:
@@ -59,24 +62,24 @@ class Door:
 
 
 def serve(door: Door, session: Session, speakers: Path | None, connect: str | None, key: Path | None) -> None:
-    """Serve until SIGINT or SIGTERM, through the daemon at `connect` or else through a private one."""
+    """Serve until a signal, through the daemon at `connect` or else for as long as a private one lives."""
     if connect and speakers:
         raise TalkwireError("give --speakers for a file or --connect for a daemon, not both")
-    with ExitStack() as stack:
+    stop = threading.Event()
+    with spooled_output(), ExitStack() as stack:
         if not connect:
             from talkwire_nodes.speaker.store import Store
             from talkwire_tools.daemon import local_daemon
 
             store = Store(speakers)
             note(f"starting a private daemon, with {len(store.speakers())} enrolled in {store.path}")
-            connect = stack.enter_context(local_daemon(speakers))
-        asyncio.run(_serve(door, session, connect, key))
+            connect = stack.enter_context(local_daemon(speakers, on_failure=stop.set))
+        with on_stop(stop.set):
+            asyncio.run(_serve(door, session, connect, key, stop))
 
 
-async def _serve(door: Door, session: Session, url: str, key: Path | None) -> None:
-    stop, sessions = asyncio.Event(), set[asyncio.Task[None]]()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+async def _serve(door: Door, session: Session, url: str, key: Path | None, stop: threading.Event) -> None:
+    sessions = set[asyncio.Task[None]]()
 
     async def attend(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
@@ -102,7 +105,8 @@ async def _serve(door: Door, session: Session, url: str, key: Path | None) -> No
     async with AsyncClient(url, key) as daemon:
         server = await asyncio.start_server(accept, sock=door.socket)
         note(f"the bridge is ready at {door.url}")
-        await stop.wait()
+        while not stop.is_set():
+            await asyncio.sleep(_POLL_S)
         server.close()
         for task in sessions:
             task.cancel()

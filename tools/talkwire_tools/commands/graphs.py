@@ -1,6 +1,6 @@
 """`talkwire run` and `talkwire check`."""
 
-import signal
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,6 +11,7 @@ from talkwire.errors import TalkwireError
 from talkwire_tools.commands.identify import Threshold
 from talkwire_tools.commands.options import Channel, Connect, Device, Json, Key, Set, Speakers
 from talkwire_tools.events import show_event
+from talkwire_tools.signals import on_hangup, on_stop
 from talkwire_tools.terminal import note, result
 
 if TYPE_CHECKING:
@@ -51,7 +52,8 @@ def run(
 
     graph = load()
     if worker:
-        serve_external(graph, worker)
+        with on_stop():
+            serve_external(graph, worker)
     elif graph.serves_clients:
         _serve(graph, load)
     else:
@@ -60,25 +62,26 @@ def run(
 
 
 def _serve(graph: "Graph", reload: Callable[[], "Graph"]) -> None:
+    if os.name != "posix":
+        raise TalkwireError("the daemon does not run on Windows")
     import resource
 
     from talkwire_tools.daemon import new_daemon
-    from talkwire_tools.runs import on_signals
+    from talkwire_tools.spool import spooled_output
 
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError):  # each connection takes a descriptor
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 1 << 15)), hard))
     daemon = new_daemon(graph)
-    with on_signals(daemon.stop), on_signals(lambda: daemon.reload(reload), signal.SIGHUP):
+    with on_stop(daemon.stop, hangup=False), on_hangup(lambda: daemon.reload(reload)), spooled_output():
         daemon.serve()
 
 
 def _run(graph: "Graph", json: bool) -> None:
     from talkwire.run import Run
-    from talkwire_tools.runs import on_signals
 
     running = Run(graph, restart=True)
-    with on_signals(running.stop, signal.SIGINT, signal.SIGTERM, signal.SIGHUP), running:
+    with on_stop(running.stop), running:
         note("running; Ctrl-C stops")
         for event in running.events():
             show_event(event, json, provisional=True)
@@ -89,13 +92,14 @@ def check(config: Config, speakers: Speakers = None, settings: Set = None) -> No
     from talkwire_tools.runs import load_graph, parse_settings
 
     graph = load_graph(config, speakers, **parse_settings(settings))
-    if graph.serves_clients:
-        from talkwire.server.inlet import clients_settings
+    try:
+        graph.check_nodes()
+        if graph.serves_clients:
+            from talkwire.server.inlet import clients_settings
 
-        try:
             clients_settings(graph).credentials()
-        except TalkwireError as error:
-            raise TalkwireError(f"{config}: {error}") from None
+    except TalkwireError as error:
+        raise TalkwireError(f"{config}: {error}") from None
     rows = [("node", "type", "runs in", "from"), *(_row(graph, name) for name in graph.nodes)]
     widths = [max(len(row[column]) for row in rows) for column in range(3)]
     result(f"{config}: {graph.description or 'the graph is sound'}")

@@ -10,6 +10,7 @@ from typer import Argument, Option
 from talkwire.errors import TalkwireError
 from talkwire_tools.commands.options import Bitrate, Channel, Connect, Device, Json, Key, RawRate, Realtime
 from talkwire_tools.events import show_event
+from talkwire_tools.signals import on_stop
 
 if TYPE_CHECKING:
     from talkwire.client.blocking import Sender
@@ -40,10 +41,10 @@ def send(
     rate: RawRate = None,
 ) -> None:
     """Stream audio to a daemon, and show who it hears."""
-    from talkwire.client.nodes import open_like
+    from talkwire.client.nodes import events_to_end, open_like
     from talkwire.run import Run
     from talkwire_tools.remote import client_for
-    from talkwire_tools.runs import on_signals, without_node
+    from talkwire_tools.runs import without_node
 
     if mic == (file is not None):
         raise TalkwireError("say `send FILE` or `send --mic`")
@@ -68,11 +69,15 @@ def send(
                 outputs.close()
                 sender.end()
 
-        thread = threading.Thread(target=feed, daemon=True)
+        def stop() -> None:
+            stopping.set()
+            run.stop()
+
+        stopping, thread = threading.Event(), threading.Thread(target=feed, daemon=True)
         thread.start()
         try:
-            with on_signals(run.stop, once=True):
-                for event in sender:
+            with on_stop(stop):
+                for event in events_to_end(sender, hurried=stopping.is_set):
                     show_event(event, json, provisional=mic or realtime)
         finally:
             run.stop()
