@@ -1,5 +1,7 @@
 """The node that passes only chosen speakers' audio."""
 
+import functools
+import logging
 import math
 from collections import deque
 from collections.abc import Mapping
@@ -9,9 +11,14 @@ import numpy as np
 from msgspec import Meta
 
 from talkwire import node
+from talkwire.errors import TalkwireError
 from talkwire.frames import AUDIO, EVENTS, Block, Event, Floats, Format, Stream
 from talkwire_nodes.speaker.enrol import normal_name
 from talkwire_nodes.speaker.model import RATE
+from talkwire_nodes.speaker.scorer import ScorerNode
+from talkwire_nodes.speaker.store import Store
+
+_log = logging.getLogger(__name__)
 
 
 class GateNode(node.Node):
@@ -29,6 +36,23 @@ class GateNode(node.Node):
     @classmethod
     def formats(cls, settings: Any, source: Format) -> Mapping[str, Format]:
         return {"audio": AUDIO.at(source.rate)}
+
+    @classmethod
+    def check(cls, settings: Any, context: node.Context) -> None:
+        """A daemon only warns: clients can enrol the name, and a removal must not keep it from starting."""
+        stores = [
+            Store(found.speakers) for found in context.upstream if isinstance(found, ScorerNode.Settings)
+        ]
+        if not (stores and settings.allow):
+            return
+        enrolled = {entry["name"] for store in stores for entry in store.speakers()}
+        for name in sorted(set(map(normal_name, settings.allow)) - enrolled):
+            if not context.serves_clients:
+                raise TalkwireError(
+                    f"allow has '{name}', who is not enrolled in {stores[0].path}; "
+                    "see `talkwire speakers list`"
+                )
+            _warn_once(name)
 
     def start(self) -> None:
         allow = self.settings.allow
@@ -48,6 +72,7 @@ class GateNode(node.Node):
             for event in block.data:
                 if event["type"] == "speaker":
                     self._rule(event)
+                    self._check_enrolled(event)
             self._settled = max(self._settled, block.position * self._rate // RATE - self._delay)
         self._release(self._settled)
 
@@ -67,6 +92,13 @@ class GateNode(node.Node):
         if event["final"]:
             self._rulings.append((max(first, round(event["end"] * self._rate)), False))
 
+    def _check_enrolled(self, verdict: Event) -> None:
+        """A speaker may be renamed or removed while the graph runs."""
+        if self._allow and (scores := verdict.get("scores")):
+            for name in self._allow:
+                if name not in scores:
+                    _warn_once(name)
+
     def _release(self, limit: float) -> None:
         while self._audio and self._audio[0].position < limit:
             position, samples = self._audio.popleft()
@@ -83,3 +115,8 @@ class GateNode(node.Node):
         while len(self._rulings) > 1 and self._rulings[1][0] <= position + len(samples):
             self._rulings.popleft()
         return result
+
+
+@functools.cache
+def _warn_once(name: str) -> None:
+    _log.warning("the gate allows '%s', who is not enrolled, so that voice is silenced", name)

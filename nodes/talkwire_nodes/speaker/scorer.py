@@ -10,10 +10,11 @@ from msgspec import Meta
 
 from talkwire import node
 from talkwire.errors import TalkwireError
-from talkwire.frames import EVENTS, FEATURES, Batch, Format, Stream
+from talkwire.frames import EVENTS, FEATURES, Batch, Event, Format, Stream
 from talkwire_nodes.framing import SPEECH
 from talkwire_nodes.speaker.ledger import STEP_FRAMES
 from talkwire_nodes.speaker.model import RATE, Model, Profile, model_class
+from talkwire_nodes.speaker.removals import being_removed
 from talkwire_nodes.speaker.store import Store
 from talkwire_nodes.speaker.tracker import Tracker
 
@@ -44,15 +45,29 @@ class ScorerNode(node.BatchNode):
             )
         return cls.outputs
 
+    @classmethod
+    def check(cls, settings: Any, context: node.Context) -> None:
+        if settings.speakers is not None and not (path := Store(settings.speakers).path).exists():
+            mend = "enrol somebody in it"
+            mend += ", or make it an empty file for clients to enrol in" if context.serves_clients else ""
+            raise TalkwireError(f"there is no speaker store {path}; check the path, or {mend}")
+
     def __init__(self, settings: Any, emit: Callable[[str, Batch], None]) -> None:
         super().__init__(settings, emit)
         self._store = Store(settings.speakers)
         self._columns = model_class(settings.profile).features()(np.empty((0, 2), np.float32)).shape[1]
-        revision = self._store.revision()
+        self._revision = self._store.revision()
+        """Of the store, as `_latest` has it."""
+        self._warning: str | None = None
         self._latest = self._load()
+        self._leaving = frozenset[str]()
+        """Who is being removed, or has been and may still be in `_latest`."""
+        self._withheld = frozenset[str]()
+        """Those of them that the tracker knows."""
         self._tracker = Tracker(self._latest, settings.threshold)
         self._closed = threading.Event()
-        threading.Thread(target=self._follow, args=(revision,), name="speakers", daemon=True).start()
+        for watch in (self._follow_store, self._follow_removals):
+            threading.Thread(target=watch, name="speakers", daemon=True).start()
 
     def start(self, stream: Stream) -> None:
         self._tracker.reset(stream.id, stream.start)
@@ -60,15 +75,28 @@ class ScorerNode(node.BatchNode):
     def process(self, port: str, batch: Batch) -> None:
         if batch.data.shape[1:] != (self._columns,):
             raise TalkwireError(f"expected feature rows of {self._columns} values, found {batch.data.shape}")
-        if (latest := self._latest) is not self._tracker.model:
-            self._tracker.use(latest)
-        self.emit("events", self._tracker.step(batch))
+        self._catch_up()
+        self._report(self._tracker.step(batch))
 
     def flush(self, stream: int) -> None:
-        self.emit("events", self._tracker.finish(stream))
+        self._catch_up()
+        self._report(self._tracker.finish(stream))
 
     def close(self) -> None:
         self._closed.set()
+
+    def _catch_up(self) -> None:
+        """Turns in progress are cut at a change, so that no verdict from before it stands."""
+        leaving, latest = self._leaving, self._latest  # in this order, as the model changes first
+        withheld = leaving and leaving.intersection(latest.names)
+        if latest is not self._tracker.model or withheld != self._withheld:
+            self._tracker.use(latest)
+            self._withheld = withheld
+
+    def _report(self, events: Batch) -> None:
+        if self._withheld:
+            events = events._replace(data=[_without(self._withheld, event) for event in events.data])
+        self.emit("events", events)
 
     def _load(self) -> Model:
         """The store's model, with its kernels compiled."""
@@ -80,25 +108,48 @@ class ScorerNode(node.BatchNode):
                     f"{self.settings.profile}; start it with the store's profile"
                 )
             model = self._nobody()
+        if model.names:
+            self._warning = None
+        else:
+            cause = "nobody is enrolled in" if self._store.path.exists() else "there is no speaker store"
+            self._warn(f"naming nobody, as {cause} {self._store.path}")
         rows = np.zeros((STEP_FRAMES, self._columns), np.float32)
         rows[:, 0] = SPEECH
         Tracker(model).step(Batch.one(0, 0, rows), last=True)
         return model
 
+    def _warn(self, warning: str) -> None:
+        if warning != self._warning:
+            self._warning = warning
+            _log.warning("%s", warning)
+
     def _nobody(self) -> Model:
         return model_class(self.settings.profile).train({}, lambda done, total: None)
 
-    def _follow(self, revision: object) -> None:
+    def _follow_store(self) -> None:
         """Loads each new model here, so that no stream waits for it."""
-        complaint = None
         while not self._closed.wait(_POLL_S):
-            if (found := self._store.revision()) == revision:
+            if (revision := self._store.revision()) == self._revision:
                 continue
-            revision = found
             try:
-                self._latest, complaint = self._load(), None
+                self._latest = self._load()
             except (TalkwireError, OSError) as error:
                 # The old model could name someone who has asked to be removed.
                 self._latest = self._nobody()
-                if complaint != (complaint := str(error)):
-                    _log.warning("naming nobody until the speakers can be read: %s", error)
+                self._warn(f"naming nobody until the speakers can be read: {error}")
+            self._revision = revision
+
+    def _follow_removals(self) -> None:
+        """Apart from the loading, which waits for as long as a removal trains and compacts the store."""
+        while not self._closed.wait(_POLL_S):
+            if names := being_removed(self._store.path, self._latest.names):
+                self._leaving |= names
+            elif self._leaving and self._revision == self._store.revision():
+                self._leaving = frozenset()
+
+
+def _without(names: frozenset[str], event: Event) -> Event:
+    if event["type"] != "speaker":
+        return event
+    event = event | {"scores": {name: score for name, score in event["scores"].items() if name not in names}}
+    return event | {"speaker": None, "best": None, "confidence": 0.0} if event["best"] in names else event

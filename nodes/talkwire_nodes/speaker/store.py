@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ import platformdirs
 
 from talkwire.errors import TalkwireError
 from talkwire.frames import Floats
-from talkwire_nodes.speaker import enrol
+from talkwire_nodes.speaker import enrol, removals
 from talkwire_nodes.speaker.model import Model, Profile, Progress, Voices, model_class
 from talkwire_nodes.speaker.store_file import Recipe, Tables, compact, transaction
 
@@ -122,18 +122,20 @@ class Store:
     def remove(self, *names: str) -> None:
         """Erase speakers' names, audio and part of the model from the file."""
         self._require(names)
-        with transaction(self.path, write=True) as tables:
-            stored = {_enrolled(tables, name) for name in names}
-            kept = None
-            with suppress(TalkwireError):
-                kept = _load(tables)
-            for name in stored:
-                tables.remove(name)
-            # Erasing must work even where training cannot, as when the committee's encoder has gone.
-            tables.save_model(tables.recipe, 0, {})
-            with suppress(TalkwireError):
-                _train(tables, tables.recipe, kept, _quiet)
-        compact(self.path)
+        with ExitStack() as notices:
+            with transaction(self.path, write=True) as tables:
+                stored = {_enrolled(tables, name) for name in names}
+                notices.enter_context(removals.announced(self.path, stored))
+                kept = None
+                with suppress(TalkwireError):
+                    kept = _load(tables)
+                for name in stored:
+                    tables.remove(name)
+                # Erasing must work even where training cannot, as when the committee's encoder has gone.
+                tables.save_model(tables.recipe, 0, {})
+                with suppress(TalkwireError):
+                    _train(tables, tables.recipe, kept, _quiet)
+            compact(self.path)
 
     def rename(self, old: str, new: str) -> None:
         self._require([old])

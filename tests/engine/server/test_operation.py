@@ -94,3 +94,17 @@ def test_prometheus_gets_the_figures_and_no_names(demo_store):
     assert (found["talkwire_streams",], found["talkwire_streams_opened_total",]) == (1, 2)
     assert found["talkwire_lost_seconds_total", "source"] == 0.5
     assert ("talkwire_missed_deadlines_total",) in found
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["run", "server", "--bind", "tcp://127.0.0.1:*"],
+        ["check", "server"],
+        ["audiosocket", "--bind", "tcp://127.0.0.1:0"],
+    ],
+    ids=lambda command: command[0],
+)
+def test_a_mistyped_store_is_refused(talkwire, tmp_path, command):
+    done = talkwire(*command, "--speakers", tmp_path / "typo.db", status=2, timeout=40)
+    assert f"no speaker store {tmp_path / 'typo.db'}" in done.stderr.splitlines()[-1]

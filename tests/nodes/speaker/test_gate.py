@@ -1,11 +1,13 @@
 import numpy as np
 import pytest
 
+from talkwire import Graph, Run, TalkwireError
 from talkwire.frames import AUDIO, Batch, Block, Stream
 from talkwire_nodes import front_end
 from talkwire_nodes.speaker.gate import GateNode
 from talkwire_nodes.speaker.model import RATE
 from talkwire_nodes.speaker.tracker import Tracker
+from talkwire_tools.demo_audio import CONVERSATION
 
 
 def verdict(speaker, start, time, end=None):
@@ -107,3 +109,21 @@ def test_a_real_speakers_onset_passes_and_the_others_do_not(trained, said):
     np.testing.assert_array_equal(ben[onset : 2 * RATE], said["Ben"][onset : 2 * RATE])
     assert np.square(ben_again).sum() > 0.95 * np.square(said["Ben"]).sum()
     assert not cleo.any() and not ada[: -RATE // 2].any()
+
+
+def gated_graph(store, allow):
+    tables = Graph.load("identify", {"type": "file", "path": str(CONVERSATION)}, speakers=store).tables
+    nodes = {**tables["nodes"], "gate": {"from": ["resample", "scorer"], "allow": allow}}
+    return Graph({**tables, "nodes": nodes})
+
+
+def test_a_name_that_is_not_enrolled_is_refused(demo_store):
+    with pytest.raises(TalkwireError, match="node 'gate': allow has 'Adda', who is not enrolled"):
+        list(Run(gated_graph(demo_store, ["Ben", "Adda"])).events())
+    assert list(Run(gated_graph(demo_store, ["Ben", "Ada"])).events())[-1]["type"] == "end"
+
+
+def test_a_name_that_leaves_the_store_is_reported_once(caplog):
+    events = [event | {"scores": {"Ada": 1.0, "Ben": 0.0}} for event in EVENTS]
+    gated(np.ones(9 * RATE, np.float32), events, allow=["Ada", "Renamed"])
+    assert [record.args for record in caplog.records] == [("Renamed",)]

@@ -1,5 +1,7 @@
+import sqlite3
 import threading
 import time
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ import pytest
 from talkwire.errors import TalkwireError
 from talkwire.frames import FEATURES, Batch, Stream
 from talkwire_nodes import front_end
+from talkwire_nodes.speaker import store as store_module
 from talkwire_nodes.speaker.model import RATE
 from talkwire_nodes.speaker.scorer import ScorerNode
 from talkwire_nodes.speaker.store import Store
@@ -85,6 +88,53 @@ def test_a_damaged_store_names_nobody_until_it_is_mended(store, running, enrolme
     store.path.write_bytes(content)
     running.wait_for("Ada")
     assert "naming nobody" in caplog.text
+
+
+def test_a_deleted_store_is_reported(store, running, enrolment, caplog):
+    store.enroll({"Ada": enrolment["Ada"]})
+    running.wait_for("Ada")
+    caplog.clear()
+    store.path.unlink()
+    running.wait_for(None)
+    assert f"no speaker store {store.path}" in caplog.text
+
+
+@pytest.mark.parametrize("step", ["_train", "compact"])
+def test_a_removed_name_is_gone_before_the_store_is_rewritten(store, running, enrolment, monkeypatch, step):
+    store.enroll({name: enrolment[name] for name in ("Ada", "Ben")})
+    running.wait_for("Ada")
+    real = getattr(store_module, step)
+
+    def slowly(*arguments):
+        with closing(sqlite3.connect(store.path)) as connection:
+            if step == "compact":
+                connection.execute("BEGIN EXCLUSIVE")  # as VACUUM does
+            running.wait_for(None)
+        running.events.clear()
+        running.node.gap(Stream(3, "room", FEATURES.at(RATE), start=1000 * RATE))
+        running.label()
+        return real(*arguments)
+
+    monkeypatch.setattr(store_module, step, slowly)
+    store.remove("Ada")
+    running.label()
+    assert "Ben" in str(running.events) and "Ada" not in str(running.events)
+    assert list(store.path.parent.iterdir()) == [store.path]
+
+
+def test_a_removal_that_fails_gives_the_name_back(store, running, enrolment, monkeypatch):
+    store.enroll({name: enrolment[name] for name in ("Ada", "Ben")})
+    running.wait_for("Ada")
+
+    def interrupted(*arguments):
+        running.wait_for(None)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(store_module, "_train", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        store.remove("Ada")
+    running.wait_for("Ada")
+    assert set(running.events[-1]["scores"]) == {"Ada", "Ben"}
 
 
 def test_a_gap_closes_the_turn_and_time_goes_on_after_it(running):
