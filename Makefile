@@ -5,7 +5,7 @@ BIN := $(abspath $(VENV))/bin
 # Tests start hundreds of processes, each of which would otherwise compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint soak bench docs peers
+.PHONY: demo test lint lowest soak bench docs peers
 
 demo: $(VENV)/core.done
 	$(BIN)/talkwire demo
@@ -18,6 +18,16 @@ lint: $(VENV)/lint.done
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# What a user gets: a wheel built from the sdist, here with the oldest dependencies that it allows.
+lowest: OLDEST := $(abspath $(VENV))-lowest
+lowest: $(VENV)/test.done
+	$(PYTHON) -m venv --clear $(OLDEST)
+	$(BIN)/python -m build --outdir $(OLDEST)/dist
+	$(OLDEST)/bin/pip install --quiet --no-compile $(OLDEST)/dist/*.whl $$($(BIN)/python tools/lowest.py)
+	$(OLDEST)/bin/python -c 'import distributed, matplotlib.figure, onnx, onnxruntime'
+	$(OLDEST)/bin/talkwire check server
+	$(OLDEST)/bin/talkwire demo
 
 soak: $(VENV)/test.done
 	$(BIN)/pytest -m soak --timeout 3600 $(ARGS)

@@ -5,8 +5,11 @@ import os
 import shutil
 import subprocess
 import sys
+import zipfile
 
 import pytest
+
+from talkwire.config import shipped_names
 
 PIP = [sys.executable, "-m", "pip", "--quiet"]
 
@@ -23,6 +26,19 @@ def install_from_git(clone, site):
     for step in (["init", "-q"], ["add", "."], [*identity, "commit", "-qm", "All"]):
         subprocess.run(["git", *step], cwd=clone, check=True)
     subprocess.run([*PIP, "install", "--no-deps", "--target", site, f"git+{clone.as_uri()}"], check=True)
+
+
+@pytest.mark.parametrize("symlinks", [True, False])
+def test_a_wheel_built_through_the_sdist_has_the_configs(clone, symlinks):
+    for link in [] if symlinks else [path for path in clone.rglob("*") if path.is_symlink()]:
+        target = str(link.readlink())
+        link.unlink()
+        link.write_text(target)  # as git does where there are no links
+    subprocess.run([sys.executable, "-m", "build"], cwd=clone, check=True, capture_output=True)
+    with zipfile.ZipFile(*clone.glob("dist/*.whl")) as wheel:
+        assert {f"talkwire/configs/{name}.toml" for name in ("server", *shipped_names())} <= {
+            *wheel.namelist()
+        }
 
 
 def test_a_wheel_and_a_git_url_install_the_same_program_which_works_on_the_corpus(clone, corpus, tmp_path):
