@@ -63,7 +63,7 @@ def test_a_cut_file_gives_what_is_intact_and_says_so(files, talkwire, tmp_path):
         ("encode in.wav in.twc", "--force"),
         ("encode in.wav in.wav --force", "also an input"),
         ("encode in.wav new.twc --bitrate 8", "from 12 to 64"),
-        ("encode opposed.wav in.twc --force", "cancel out"),
+        ("encode notes.wav in.twc --force", "not audio"),
         ("decode in.wav new.wav", "not a .twc file"),
         ("decode absent.twc new.wav", "No such file"),
         ("decode in.twc new.wav --start 9", "lasts 4.00 s"),
@@ -72,7 +72,7 @@ def test_a_cut_file_gives_what_is_intact_and_says_so(files, talkwire, tmp_path):
 )
 def test_a_mistake_is_named_and_changes_no_file(files, talkwire, arguments, message):
     folder = files[0]
-    soundfile.write(folder / "opposed.wav", speech(8000, 1)[:, None] * (1, -1), 8000)
+    (folder / "notes.wav").write_text("no audio here")
     before = {path: path.read_bytes() for path in folder.iterdir()}
     assert message in talkwire(*arguments.split(), status=2, cwd=folder).stderr.splitlines()[-1]
     assert {path: path.read_bytes() for path in folder.iterdir()} == before

@@ -14,6 +14,7 @@ from talkwire import node
 from talkwire.errors import TalkwireError
 from talkwire.frames import AUDIO, Block, Floats, Format
 from talkwire_nodes.audio import devices
+from talkwire_nodes.audio.mixer import Mixer
 from talkwire_nodes.resample import MAX_RATE, MIN_RATE, Resampler
 
 _MUTED_S = 5
@@ -107,6 +108,7 @@ class CaptureNode(node.Source):
     def read(self) -> Generator[Format | Block, None, None]:
         """Closing the generator releases the device."""
         self._device = devices.find_device(self.settings.device, "input")
+        Mixer(MIN_RATE, 2).process(np.zeros((1, 2), np.float32))  # compiles before the device opens
         first = _Microphone(self._device, self.settings, self.settings.rate)
         rate = self.settings.rate or first.connection.rate
         timeline = _Timeline(rate)
@@ -124,6 +126,7 @@ class CaptureNode(node.Source):
     def _blocks(self, microphone: _Microphone, timeline: _Timeline, rate: int) -> Iterator[Block]:
         """Until the device stops calling, or the node is stopped."""
         resampler, waited_s = Resampler(microphone.connection.rate, rate), 0.0
+        mixer = Mixer(microphone.connection.rate, microphone.connection.channels)
         channel, fresh = self.settings.channel, True
         while not self.stopping.is_set():
             try:
@@ -139,9 +142,9 @@ class CaptureNode(node.Source):
                 resampler.reset()
                 timeline.resume(at_s - devices.BLOCK_S)
             waited_s, fresh = 0.0, False
-            samples = frames[:, channel - 1].copy() if channel else frames.mean(axis=1)
-            if not np.isfinite(samples).all():
-                samples = np.nan_to_num(samples, posinf=0, neginf=0)
+            if not np.isfinite(frames).all():
+                frames = np.nan_to_num(frames, posinf=0, neginf=0)
+            samples = frames[:, channel - 1].copy() if channel else mixer.process(frames)
             self._notice_muting(samples)
             yield timeline.place(resampler.process(samples), at_s)
 

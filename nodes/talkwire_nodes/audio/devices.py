@@ -123,13 +123,14 @@ class Connection:
         sd = _portaudio()
         stream_type = sd.InputStream if direction == "input" else sd.OutputStream
         self._device, reason = device, ""
+        self.channels = max(least_channels, min(2, device.channels(direction)))
         with _lock, _without_library_chatter():
             for choice in dict.fromkeys((rate or device.rate, device.rate, *_COMMON_RATES)):
                 try:
                     self._stream = stream_type(
                         device=device.number,
                         samplerate=choice,
-                        channels=max(least_channels, min(2, device.channels(direction))),
+                        channels=self.channels,
                         dtype="float32",
                         blocksize=round(choice * BLOCK_S),
                         latency=buffer_s,

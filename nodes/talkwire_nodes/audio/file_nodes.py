@@ -15,6 +15,7 @@ from talkwire import node
 from talkwire.errors import TalkwireError
 from talkwire.frames import AUDIO, Block, Format, Stream
 from talkwire_nodes.audio.files import BLOCK_SAMPLES, AudioFile, AudioWriter, written_as
+from talkwire_nodes.outputs import refuse_store
 
 _LIVE_BLOCK_S = 0.02
 _PIPE_BLOCK_S = 0.1
@@ -30,7 +31,7 @@ class FileNode(node.Source):
         channel: Annotated[int, Meta(ge=1)] | None = None
         """Use only this channel, from 1. Default: mix them."""
         raw_rate: int | None = None
-        """The input has no header: it is 16-bit little-endian mono at this rate."""
+        """Input that has no header is 16-bit little-endian mono at this rate."""
         block_samples: Annotated[int, Meta(ge=1, le=1 << 24)] | None = None
         """Samples a block. Default: 20 ms in real time, 100 ms from a pipe, or else 131,072."""
         realtime: bool = False
@@ -71,6 +72,7 @@ class RecordNode(node.Node):
     def formats(cls, settings: Settings, source: Format) -> Mapping[str, Format]:
         if settings.path != "-":
             written_as(Path(settings.path))
+            refuse_store(Path(settings.path))
         return {}
 
     def start(self) -> None:

@@ -99,6 +99,14 @@ def test_a_device_that_will_not_open_gets_one_line(pulse, capfd):
     assert not capfd.readouterr().err
 
 
+def test_a_microphone_whose_channels_are_in_opposite_phase_is_heard(pulse):
+    with microphone(device="far_mouth") as items:
+        rate, _ = next(items).rate, next(items)
+        pulse.play("far_mouth", tone(500, 3)[:, None] * (1, -1), RATE)
+        heard = sound(islice(items, 1000))
+    assert pitch(heard, rate) == pytest.approx(500, abs=10) and heard.max() > 0.25
+
+
 @pytest.mark.parametrize(("channel", "hz"), [(1, 500), (2, 1200)])
 def test_a_channel_is_captured_in_10_ms_blocks_and_the_device_released(pulse, channel, hz):
     with microphone(device="far_mouth", channel=channel) as items:

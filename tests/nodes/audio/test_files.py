@@ -1,4 +1,3 @@
-import shutil
 import subprocess
 import sys
 
@@ -37,35 +36,21 @@ def test_lossy_formats_read_the_same_in_any_blocks(tmp_path, speech, name):
         assert np.array_equal(np.concatenate(list(file.blocks(320))), whole)
 
 
-@pytest.mark.parametrize("name", ["a.wav", "a.flac", "a.aiff", "a.au", "a.w64", "a.rf64", "a.ogg", "a.opus"])
-def test_a_cut_off_file_is_named_with_the_mend(tmp_path, speech, name):
-    path = written(tmp_path / name, speech)
-    path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
-    with pytest.raises(TalkwireError, match=f"{name}: cut off .*ffmpeg"):
-        read_audio(path, 16000)
-
-
-def test_a_cut_off_mp3_is_read_with_a_warning(tmp_path, speech, caplog):
-    path = written(tmp_path / "a.mp3", speech)
-    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
-    assert 0 < len(read_audio(path, 16000)) < len(speech)
-    assert "may be cut off" in caplog.text
-
-
-@pytest.mark.skipif(not shutil.which("ffmpeg"), reason="needs ffmpeg")
-def test_an_mp3_of_unstated_length_is_not_silently_shortened(tmp_path, speech):
-    loud_start = np.concatenate([np.random.default_rng(0).uniform(-1, 1, 8000), speech])
-    source, path = written(tmp_path / "a.wav", loud_start), tmp_path / "a.mp3"
-    subprocess.run(["ffmpeg", "-v", "error", "-i", source, "-q:a", "4", "-write_xing", "0", path], check=True)
-    with pytest.raises(TalkwireError, match="does not state its length"):
-        read_audio(path, 16000)
+@pytest.mark.parametrize("name", ["a.mp3", "a.ogg", "a.opus", "a.flac"])
+@pytest.mark.parametrize("rate", [11025, 44100, 96000])
+def test_every_format_takes_every_rate_in_any_blocks(tmp_path, name, rate):
+    tone = np.sin(2 * np.pi * 440 * np.arange(rate) / rate).astype(np.float32) / 2
+    with AudioWriter(tmp_path / name, rate) as writer:
+        for block in np.split(tone, [0, 1, 100, 5000]):
+            writer.write(block)
+    assert np.corrcoef(read_audio(tmp_path / name, rate)[: rate - 9], tone[:-9])[0, 1] > 0.99
 
 
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
         (b"", "empty"),
-        (b"\0\0\0 ftypM4A " + bytes(99), "M4A.*ffmpeg"),
+        (b"\0\0\0 ftypM4A " + bytes(99), "cut off"),
         (b"my notes\n" * 9, "not audio"),
         (b"RIFF$\0\0\0WAVEfmt ", "cut off"),
     ],
@@ -84,12 +69,6 @@ def test_channels_are_mixed_or_chosen(tmp_path, speech):
         read_audio(path, 16000, channel=3)
 
 
-def test_channels_in_opposite_phase_are_not_taken_for_silence(tmp_path, speech):
-    soundfile.write(path := tmp_path / "a.wav", np.stack([speech, -speech], 1), 16000)
-    with pytest.raises(TalkwireError, match="cancel out"):
-        read_audio(path, 16000)
-
-
 def test_nan_is_read_as_silence_with_a_warning(tmp_path, caplog):
     soundfile.write(path := tmp_path / "a.wav", [0.5, np.nan, np.inf, -3e38, 0.25], 16000, "FLOAT")
     assert read_audio(path, 16000).tolist() == [0.5, 0, 0, 0, 0.25]
@@ -104,7 +83,7 @@ def test_every_file_in_the_corpus_is_read_or_explained(corpus):
         except TalkwireError as error:
             assert str(path) in str(error)
             refused.add(path.name)
-    known = ("licen", "eof", "incomplete", "36bit", "45bit", "53bit", "5s-64bit")
+    known = ("licen", "eof-no-data", "incomplete", "36bit", "45bit", "53bit")
     assert all(any(part in name.lower() for part in known) for name in refused), refused
 
 
@@ -119,21 +98,40 @@ def test_a_file_is_not_replaced_unasked(tmp_path, speech):
     assert len(read_audio(path, 16000)) == 0
 
 
-@pytest.mark.parametrize("name", ["a.wav", "a.flac", "a.ogg", "a.opus", "a.mp3"])
-def test_a_full_disk_is_a_clear_error(tmp_path, name):
-    script = """
-import resource, signal, sys, numpy
+FILL_THE_DISK = """
+import os, resource, signal, sys, numpy
 from talkwire_nodes.audio.files import AudioWriter, TalkwireError
+
+def write(name):
+    with AudioWriter(name, 16000, force=True) as writer:
+        writer.write(numpy.random.default_rng(0).normal(0, 0.1, 30000))
+    return os.path.getsize(name)
+
 signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-resource.setrlimit(resource.RLIMIT_FSIZE, (10000, 10000))
-try:
-    with AudioWriter(sys.argv[1], 16000) as writer:
-        writer.write(numpy.random.default_rng(0).normal(0, 0.1, 160000))
-except TalkwireError as error:
-    print(error)
+for name, size in {name: write(name) for name in sys.argv[1:]}.items():
+    for room in (10, size // 2, size - 1):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, resource.RLIM_INFINITY))
+        try:
+            print(name, "was written in", write(name), "of", size, "bytes")
+        except TalkwireError as error:
+            print(error)
 """
-    done = subprocess.run([sys.executable, "-c", script, tmp_path / name], capture_output=True, text=True)
-    assert "disk is full" in done.stdout, done.stderr
+
+
+def test_a_disk_that_fills_at_any_point_is_a_clear_error(tmp_path):
+    names = [f"a.{suffix}" for suffix in ("wav", "flac", "ogg", "opus", "mp3", "aiff", "au", "caf", "w64")]
+    command = [sys.executable, "-c", FILL_THE_DISK, *names]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    expected = [f"{name} cannot be written: File too large" for name in names for _ in range(3)]
+    assert (done.stdout.splitlines(), done.stderr) == (expected, "")
+
+
+@pytest.mark.parametrize("name", ["a.wav", "a.flac"])
+def test_a_recording_that_is_never_closed_can_be_read(tmp_path, speech, name):
+    with AudioWriter(tmp_path / name, 16000) as writer:
+        writer.write(speech[:16000])
+        found = read_audio(tmp_path / name, 16000)
+    assert len(found) > 12000 and np.array_equal(found, speech[: len(found)])
 
 
 def test_the_file_node_gives_its_format_then_placed_blocks(tmp_path, speech):

@@ -18,7 +18,7 @@ Channel = Annotated[
 ]
 RawRate = Annotated[
     int | None,
-    Option("--rate", metavar="HZ", help="The input is raw 16-bit little-endian mono at this rate."),
+    Option("--rate", metavar="HZ", help="Input with no header is 16-bit little-endian mono at this rate."),
 ]
 Realtime = Annotated[bool, Option("--realtime", help="Go at the pace of a microphone.")]
 Set = Annotated[
