@@ -1,5 +1,7 @@
 from urllib.parse import unquote
 
+import pytest
+
 from talkwire_nodes.speaker.rttm import write_rttm
 
 
@@ -24,7 +26,7 @@ def test_each_final_verdict_is_one_line(tmp_path):
     write_rttm(iter(events), "talk", tmp_path / "out")
     assert (tmp_path / "out").read_text().splitlines() == [
         "SPEAKER talk 1 1.000 1.500 <NA> <NA> Ada 0.900 <NA>",
-        "SPEAKER talk 1 300000.000 1.000 <NA> <NA> <NA> <NA> <NA>",
+        "SPEAKER talk 1 300000.000 1.000 <NA> <NA> unknown <NA> <NA>",
     ]
 
 
@@ -36,6 +38,18 @@ def test_any_name_is_one_field_that_can_be_read_back(tmp_path):
     assert [(unquote(fields[1]), unquote(fields[7])) for fields in lines] == [
         ("my talk", name) for name in names
     ]
+
+
+def test_pyannote_reads_every_name_and_tells_a_stranger_from_each(tmp_path):
+    load_rttm = pytest.importorskip("pyannote.database.util").load_rttm
+    from pandas._libs.parsers import STR_NA_VALUES
+
+    names = ["Ada", "unknown", '"Red" Ken', '"Al', *sorted(STR_NA_VALUES - {""})]
+    write_rttm([turn(name, i, i + 1) for i, name in enumerate([None, *names])], "NA", tmp_path / "out")
+    ((recording, annotation),) = load_rttm(tmp_path / "out").items()
+    stranger, *labels = (label for _, _, label in annotation.itertracks(yield_label=True))
+    assert (unquote(recording), stranger, [*map(unquote, labels)]) == ("NA", "unknown", names)
+    assert stranger not in labels
 
 
 def test_no_speech_is_an_empty_file(tmp_path):
