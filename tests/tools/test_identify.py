@@ -66,10 +66,11 @@ def mixed_bag(tmp_path_factory):
     """Files that are good, odd and bad, and what is to be said of each."""
     folder, ada = tmp_path_factory.mktemp("bag"), line("Ada")
     (folder / "memo.M4A").write_bytes(b"\0\0\0 ftypM4A " + bytes(999))
-    (folder / "cut.wav").write_bytes(saved(folder / "ada.wav", ada).read_bytes()[:30000])
+    (folder / "cut.wav").write_bytes(saved(folder / "ada.wav", ada).read_bytes()[:-100])
     holes = np.where(np.arange(len(ada)) % 4000, ada, np.nan)
     answers = {
         folder / "ada.wav": "Ada",
+        folder / "cut.wav": "Ada",
         saved(folder / "nan.wav", holes, subtype="FLOAT"): "Ada",
         saved(folder / "mid-word.wav", line("Ben")[:37000]): "Ben",
         saved(folder / "cleo.wav", line("Cleo")): "unknown (nearest",
@@ -78,10 +79,9 @@ def mixed_bag(tmp_path_factory):
         saved(folder / "no samples.wav", ada[:0]): "no speech",
     }
     notes = {
-        folder / "memo.M4A": "M4A and MP4 (AAC) cannot be read; convert it with `ffmpeg",
+        folder / "memo.M4A": "cut off, damaged or not audio",
         folder / "cut.wav": "cut off",
         folder / "absent.wav": "No such file",
-        folder: "Is a directory",
         folder / "nan.wav": f"{np.isnan(holes).sum()} samples are NaN",
     }
     return answers, notes
@@ -117,6 +117,17 @@ def test_a_dask_cluster_answers_alike_and_follows_the_store(talkwire, demo_store
         assert done.stdout.startswith("a.wav: Adèle")
 
 
+@pytest.mark.parametrize("command", ["identify", "replay"])
+def test_a_folder_stands_for_the_audio_in_it(talkwire, demo_store, tmp_path, command):
+    (tmp_path / "calls" / "may").mkdir(parents=True)
+    saved(tmp_path / "calls" / "a.wav", line("Ada"))
+    saved(tmp_path / "calls" / "may" / "b.flac", line("Ben"))
+    (tmp_path / "calls" / "notes.txt").write_text("no audio here")
+    done = talkwire(command, "calls", "--speakers", demo_store, "--json", cwd=tmp_path)
+    named = {(found["file"], found["speaker"]) for found in json_lines(done) if found.get("speaker")}
+    assert named == {("calls/a.wav", "Ada"), ("calls/may/b.flac", "Ben")}
+
+
 def test_without_speakers_it_says_how_to_begin(talkwire, tmp_path):
     done = talkwire("identify", ENROLMENT["Ada"], "--speakers", tmp_path / "none.db", status=2)
     assert "talkwire enroll" in done.stderr and not done.stdout and not any(tmp_path.iterdir())
@@ -149,3 +160,15 @@ def test_many_minutes_of_audio_take_the_memory_of_one(demo_store, tmp_path, leng
 
     peak_kb(1)  # may compile
     assert peak_kb(length) < peak_kb(1) + 8000
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory from /proc")
+def test_replaying_many_files_takes_the_memory_of_one(demo_store, tmp_path):
+    path = saved(tmp_path / "a.wav", line("Ada")[:16000])
+
+    def peak_kb(count):
+        command = [sys.executable, "-c", PEAK_MEMORY, "replay", *[path] * count, "--speakers", demo_store]
+        return int(subprocess.run(command, capture_output=True, text=True, check=True).stderr.split()[-1])
+
+    peak_kb(1)  # may compile
+    assert peak_kb(60) < peak_kb(1) + 20_000

@@ -28,6 +28,17 @@ def test_it_shows_who_spoke_when_and_writes_rttm_and_a_picture(replay, tmp_path)
     assert "--force" in replay(CONVERSATION, "--rttm", "talk.rttm", status=2).stderr
 
 
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_rttm_has_the_chosen_channel_and_can_go_to_standard_output(replay, tmp_path, jobs):
+    for name in ("a.wav", "b.wav"):
+        soundfile.write(tmp_path / name, talk()[:64000, None] * (0, 1), 16000)
+    printed = replay("a.wav", "b.wav", "--channel", 2, "--rttm", "-", "--jobs", jobs).stdout
+    assert {tuple(line.split()[:3]) for line in printed.splitlines()} == {("SPEAKER", n, "2") for n in "ab"}
+    replay("a.wav", "b.wav", "--channel", 2, "--rttm", "{name}.rttm")
+    assert printed == (tmp_path / "a.rttm").read_text() + (tmp_path / "b.rttm").read_text()
+    assert not (tmp_path / "-").exists()
+
+
 def test_a_process_for_each_node_gives_the_same_events(replay, demo_store):
     assert json_lines(replay(CONVERSATION, "--json", "--config", "distributed"))[:-1] == replayed(demo_store)
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from talkwire.frames import Floats
+from talkwire_nodes.outputs import whole_file
 
 STRANGERS_NAMED = 0.05
 """The share of strangers that a suggested threshold lets through."""
@@ -86,4 +87,5 @@ def plot_confusion(trials: Sequence[Trial], threshold: float, path: Path) -> Non
     for row, column in zip(*matrix.nonzero(), strict=True):
         colour = "white" if shares[row, column] > 0.5 else "black"
         axes.text(column, row, f"{matrix[row, column]:.0f}", ha="center", va="center", color=colour, size=7)
-    figure.savefig(path, format="png")
+    with whole_file(path) as file:
+        figure.savefig(file, format="png")

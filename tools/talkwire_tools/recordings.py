@@ -1,6 +1,6 @@
 """People's recordings as they keep them: a folder for each speaker, with stray files among the audio."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -14,21 +14,8 @@ from talkwire_tools.terminal import note
 
 _AUDIO_SUFFIXES = {
     *(".wav", ".wave", ".w64", ".rf64", ".flac", ".aif", ".aiff", ".aifc", ".au", ".snd", ".caf", ".sph"),
-    *(
-        ".mp3",
-        ".ogg",
-        ".oga",
-        ".opus",
-        ".m4a",
-        ".mp4",
-        ".aac",
-        ".wma",
-        ".webm",
-        ".amr",
-        ".3gp",
-        ".raw",
-        ".pcm",
-    ),
+    *(".mp3", ".ogg", ".oga", ".opus", ".m4a", ".mp4", ".aac", ".wma", ".webm", ".amr", ".3gp"),
+    *(".raw", ".pcm"),
 }
 
 
@@ -49,6 +36,19 @@ def by_speaker(folder: Path) -> dict[str, list[Path]]:
             f"{folder} has no speakers' folders; lay it out as {folder / 'NAME' / 'FILE.wav'}"
         )
     return found
+
+
+def with_folders_opened(arguments: Iterable[str]) -> list[str]:
+    """The files as they were named, and in place of each folder the audio files at any depth in it."""
+    files = []
+    for argument in arguments:
+        if argument == "-" or not Path(argument).is_dir():
+            files.append(argument)
+        elif found := list(audio_files(Path(argument))):
+            files += map(str, found)
+        else:
+            raise TalkwireError(f"{argument} holds no audio")
+    return files
 
 
 def audio_files(folder: Path) -> Iterator[Path]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from talkwire.errors import TalkwireError
 from talkwire.frames import Floats
+from talkwire_nodes.outputs import whole_file
 from talkwire_nodes.speaker.encoder import KIND_KEY, RESEMBLYZER, require_extra
 from talkwire_nodes.speaker.model import RATE
 from talkwire_nodes.spectrum import cosine_taper, fft_size, mel_filters
@@ -45,7 +46,8 @@ def convert(weights: Path | None, output: Path) -> None:
     linear = graph.add("Gemm", last, weight, _tensor(checkpoint, _LINEAR_BIAS_AT, _UNITS), transB=1)
     embedding = graph.add("LpNormalization", graph.add("Relu", linear), axis=1)
     views = graph.add("Reshape", graph.add("Concat", embedding, *means, axis=1), np.array([2, -1, _OUTPUTS]))
-    output.write_bytes(graph.serialised(graph.add("Flatten", graph.add("Transpose", views, perm=[1, 0, 2]))))
+    with whole_file(output) as file:
+        file.write(graph.serialised(graph.add("Flatten", graph.add("Transpose", views, perm=[1, 0, 2]))))
 
 
 def installed_weights() -> Path:

@@ -7,8 +7,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from talkwire.config import find_config
 from talkwire.errors import TalkwireError
 from talkwire.graph import Graph
+from talkwire_tools.terminal import check_outputs
 
 
 def load_graph(
@@ -18,7 +20,16 @@ def load_graph(
     **settings: Any,
 ) -> Graph:
     """As `Graph.load`. Nodes that name no profile get that of the scorer's speaker store."""
-    return Graph.load(config, source, _store_profile, speakers=speakers, **settings)
+    graph = Graph.load(config, source, _store_profile, speakers=speakers, **settings)
+    read = [find_config(config), *node_paths(graph, "file").values()]
+    check_outputs(filter(Path.exists, node_paths(graph, "record").values()), True, read)
+    return graph
+
+
+def node_paths(graph: Graph, node_type: str) -> dict[str, Path]:
+    """The path of each `file` node, or of each `record` node."""
+    specs = graph.nodes.items()
+    return {name: Path(spec.settings.path) for name, spec in specs if spec.placement.type == node_type}
 
 
 def scorer_tables(nodes: Mapping[str, Any]) -> list[Mapping[str, Any]]:

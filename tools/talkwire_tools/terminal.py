@@ -1,14 +1,16 @@
 """Results go to stdout, everything else to stderr, and users' text stays text."""
 
 import json
+import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TextIO
 
 from talkwire.errors import TalkwireError
 from talkwire.text import printable
+from talkwire_nodes.outputs import refuse_store
 
 
 def result(line: str) -> None:
@@ -45,14 +47,32 @@ def progress(label: str) -> Iterator[Callable[[int, int], None]]:
 
 
 def check_output(output: Path, force: bool, *inputs: Path) -> None:
-    """Refuse to write over an input, or over any other file without --force."""
-    if str(output) == "-":
-        return
-    if not output.parent.is_dir():
-        raise TalkwireError(f"{output}: the folder {output.parent} does not exist")
-    if not output.exists():
-        return
-    if any(path.exists() and output.samefile(path) for path in inputs):
-        raise TalkwireError(f"{output} is also an input; choose another name for the output")
-    if not force:
-        raise TalkwireError(f"{output} exists; choose another name, or add --force to replace it")
+    check_outputs([output], force, inputs)
+
+
+def check_outputs(outputs: Iterable[Path], force: bool, inputs: Iterable[Path]) -> None:
+    """Refuse to write over an input or a speaker store, or over any other file without --force."""
+    read = {_identity(path) for path in inputs}
+    for output in outputs:
+        if str(output) == "-":
+            continue
+        if not output.parent.is_dir():
+            raise TalkwireError(f"{output}: the folder {output.parent} does not exist")
+        if not output.exists():
+            continue
+        if output.is_dir():
+            raise TalkwireError(f"{output} is a folder; name a file for the output")
+        if _identity(output) in read:
+            raise TalkwireError(f"{output} is also an input; choose another name for the output")
+        refuse_store(output)
+        if not force:
+            raise TalkwireError(f"{output} exists; choose another name, or add --force to replace it")
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    """The same for every name of one file. `-` is whatever standard input comes from."""
+    try:
+        status = os.fstat(0) if str(path) == "-" else path.stat()
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino

@@ -8,6 +8,7 @@ from pathlib import Path
 from talkwire.errors import TalkwireError
 from talkwire.frames import Event
 from talkwire.text import printable
+from talkwire_nodes.outputs import whole_file
 
 _MOST_INCHES = 40
 _LABEL_CHARACTERS = 40
@@ -36,6 +37,6 @@ def plot_timeline(events: Iterable[Event], path: Path | str) -> None:
     axes.set(xlim=(0, duration_s or 1), ylim=(max(len(names), 1) - 0.5, -0.5), xlabel="seconds")
     axes.grid(axis="x", alpha=0.3)
     axes.spines[["top", "right"]].set_visible(False)
-    with warnings.catch_warnings():
+    with whole_file(Path(path)) as file, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")  # drawn as a box
-        figure.savefig(path, format="png", dpi=110)
+        figure.savefig(file, format="png", dpi=110)

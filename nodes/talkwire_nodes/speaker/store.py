@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 import platformdirs
 
@@ -15,6 +16,7 @@ from talkwire_nodes.speaker.model import Model, Profile, Progress, Voices, model
 from talkwire_nodes.speaker.store_file import Recipe, Tables, compact, transaction
 
 _log = logging.getLogger(__name__)
+_models_in_use: WeakValueDictionary[tuple[Path, tuple[int, ...]], Model] = WeakValueDictionary()
 
 
 def _quiet(done: int, total: int) -> None:
@@ -60,7 +62,16 @@ class Store:
             yield name, clips
 
     def model(self) -> Model:
-        """The trained model. One from another release, or a damaged one, is trained again from the audio."""
+        """The trained model. One from another release, or a damaged one, is trained again from the audio.
+
+        Callers in one process share it while the file is unchanged.
+        """
+        key = self.path.absolute(), self.revision()
+        if (model := _models_in_use.get(key)) is None:
+            model = _models_in_use[key] = self._load_or_train()
+        return model
+
+    def _load_or_train(self) -> Model:
         with transaction(self.path) as tables:
             if model := _load(tables):
                 return model

@@ -1,6 +1,5 @@
 """`talkwire encode` and `talkwire decode`."""
 
-import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from talkwire.errors import TalkwireError
+from talkwire_nodes.outputs import named_write_errors, whole_file
 from talkwire_tools.commands.options import Channel, Force, RawRate
 from talkwire_tools.terminal import check_output, note, progress
 
@@ -122,8 +122,6 @@ def _describe(damage: "Damage", rate: int) -> str:
 
 def _check_binary_output(output: Path, force: bool, source: Path) -> None:
     check_output(output, force, source)
-    if output.is_dir() and str(output) != "-":
-        raise TalkwireError(f"{output} is a folder; name a file for the output")
     if str(output) == "-" and sys.stdout.isatty():
         raise TalkwireError("standard output is a terminal; redirect it, or name a file")
 
@@ -132,18 +130,11 @@ def _check_binary_output(output: Path, force: bool, source: Path) -> None:
 def _created(output: Path, keep_part: bool) -> Iterator[Any]:
     """Opens the output. A file appears only when complete, unless its input could not be read again."""
     if str(output) == "-":
-        yield sys.stdout.buffer
-    elif keep_part or (output.exists() and not output.is_file()):
-        with output.open("wb") as file:
+        with named_write_errors("standard output"):
+            yield sys.stdout.buffer
+    elif keep_part:
+        with named_write_errors(output), output.open("wb") as file:
             yield file
     else:
-        target = output.resolve()
-        part = target.with_name(f".talkwire-{os.getpid()}.part")
-        try:
-            with part.open("xb") as file:
-                yield file
-            part.replace(target)
-        except OSError as error:
-            raise TalkwireError(f"{output} cannot be written: {error.strerror}") from error
-        finally:
-            part.unlink(missing_ok=True)
+        with whole_file(output) as file:
+            yield file

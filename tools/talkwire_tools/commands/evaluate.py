@@ -43,6 +43,8 @@ def evaluate(
     store.require_speakers()
     files = [(name, path) for top in folders for name, paths in by_speaker(top).items() for path in paths]
     if plot:
+        if str(plot) == "-":
+            raise TalkwireError("--plot needs the name of a file")
         check_output(plot, force, store.path, *(path for _, path in files))
         if not find_spec("matplotlib"):
             raise TalkwireError("--plot needs Matplotlib: pip install 'talkwire[plot]'")

@@ -13,6 +13,9 @@ from talkwire_tools.terminal import note, progress, result, result_json
 if TYPE_CHECKING:
     from talkwire_nodes.speaker.model import Model
 
+Files = Annotated[
+    list[str], Argument(metavar="FILE...", help="Audio files or folders, or - for standard input.")
+]
 Jobs = Annotated[int, Option("--jobs", min=1, max=256, metavar="N", help="Work on N files at once.")]
 Scheduler = Annotated[
     str | None, Option("--scheduler", metavar="URL", help="Use a Dask cluster that sees the same paths.")
@@ -24,7 +27,7 @@ Threshold = Annotated[
 
 
 def identify(
-    files: Annotated[list[str], Argument(metavar="FILE...", help="Audio files, or - for standard input.")],
+    files: Files,
     speakers: Speakers = None,
     json: Json = False,
     threshold: Threshold = None,
@@ -36,9 +39,11 @@ def identify(
     """Say who is talking in each file."""
     from talkwire_nodes.speaker.store import Store
     from talkwire_tools.jobs import each, reachable
+    from talkwire_tools.recordings import with_folders_opened
 
     store = Store(speakers)
     store.require_speakers()
+    files = with_folders_opened(files)
     paths = reachable(files, jobs, scheduler)
     work = functools.partial(_verdict, store.path.absolute(), store.revision(), threshold, channel, rate)
     failed = False
@@ -74,11 +79,11 @@ def _verdict(
     from talkwire_nodes.speaker.model import RATE
 
     with AudioFile(path, channel, rate) as file:
-        return identify(_model(store, revision), file.blocks(rate=RATE), threshold)._asdict()
+        return identify(loaded_model(store, revision), file.blocks(rate=RATE), threshold)._asdict()
 
 
 @functools.lru_cache(maxsize=1)
-def _model(path: Path, revision: object) -> "Model":
+def loaded_model(path: Path, revision: object) -> "Model":
     """Loaded once a worker. A cluster's workers outlive a command, so the revision is part of the key."""
     from talkwire_nodes.speaker.store import Store
 

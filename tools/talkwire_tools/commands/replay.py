@@ -1,23 +1,25 @@
 """`talkwire replay`."""
 
 import functools
+import gc
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
-from typer import Argument, Exit, Option
+from typer import Exit, Option
 
 from talkwire.errors import TalkwireError
-from talkwire_tools.commands.identify import Jobs, Scheduler, Threshold
+from talkwire_tools.commands.identify import Files, Jobs, Scheduler, Threshold, loaded_model
 from talkwire_tools.commands.options import Channel, Force, Json, RawRate, Realtime, Set, Speakers
 from talkwire_tools.events import show_event
-from talkwire_tools.terminal import check_output, note
+from talkwire_tools.terminal import check_outputs, note, result
 
 if TYPE_CHECKING:
     from talkwire.frames import Event
     from talkwire.graph import Graph
 
 _PLAYED_BLOCK_SAMPLES = 1024
+_STDOUT = Path("-")
 
 
 class _Job(NamedTuple):
@@ -25,20 +27,24 @@ class _Job(NamedTuple):
 
     tables: dict[str, Any]
     name: str
+    channel: int
     rttm: Path | None
     png: Path | None
 
 
 def replay(
-    files: Annotated[list[str], Argument(metavar="FILE...", help="Audio files, or - for standard input.")],
+    files: Files,
     config: Annotated[str, Option("--config", metavar="NAME|PATH", help="The graph to run.")] = "identify",
     speakers: Speakers = None,
     json: Json = False,
     realtime: Realtime = False,
     rttm: Annotated[
-        str | None, Option("--rttm", metavar="FILE", help="Write the turns; {name} is the input's name.")
+        str | None,
+        Option("--rttm", metavar="FILE", help="Write the turns; {name} is the input's name, - is stdout."),
     ] = None,
-    png: Annotated[str | None, Option("--png", metavar="FILE", help="Draw the turns; likewise.")] = None,
+    png: Annotated[
+        str | None, Option("--png", metavar="FILE", help="Draw the turns; takes {name} too.")
+    ] = None,
     force: Force = False,
     threshold: Threshold = None,
     channel: Channel = None,
@@ -48,64 +54,82 @@ def replay(
     scheduler: Scheduler = None,
 ) -> None:
     """Run files through a graph in place of its microphone, and show who spoke when."""
+    from talkwire.config import find_config
+    from talkwire_nodes.speaker.rttm import rttm_lines
     from talkwire_tools.jobs import each, reachable
+    from talkwire_tools.recordings import with_folders_opened
     from talkwire_tools.runs import load_graph, parse_settings, require_speakers
 
+    if png == "-":
+        raise TalkwireError("--png needs the name of a file")
+    if json and rttm == "-":
+        raise TalkwireError("--json and `--rttm -` would share standard output; give --rttm a file")
+    files = with_folders_opened(files)
     paths = reachable(files, jobs, scheduler)
     source = {"type": "file", "channel": channel, "raw_rate": rate, "realtime": realtime}
     overrides = {"scorer.threshold": threshold, **parse_settings(settings)}
     graph = load_graph(config, speakers, source, **overrides)
     require_speakers(graph)
-    planned = [_plan(graph, path, rttm, png) for path in paths]
-    _check_outputs(graph, planned, files, force)
+    planned = [_plan(graph, path, rttm, png, force) for path in paths]
+    _check_outputs(graph, planned, [find_config(config), *map(Path, files)], force)
 
-    def show(file: str, event: "Event") -> None:
-        show_event({"file": file, **event} if len(files) > 1 else event, json, provisional=realtime)
+    def show(index: int, event: "Event") -> None:
+        if rttm == "-":
+            for line in rttm_lines([event], planned[index].name, planned[index].channel):
+                result(line)
+        else:
+            labelled = {"file": files[index], **event} if len(files) > 1 else event
+            show_event(labelled, json, provisional=realtime)
 
     outcomes: Iterator[list[Event] | TalkwireError | None]
     if scheduler is not None or jobs > 1:
         outcomes = each(_collect, planned, jobs, scheduler)
     else:
-        outcomes = each(lambda i: _replay(planned[i], functools.partial(show, files[i])), range(len(files)))
+        outcomes = each(lambda i: _replay(planned[i], functools.partial(show, i)), range(len(files)))
     failed = False
-    for file, outcome in zip(files, outcomes, strict=True):
+    for index, outcome in enumerate(outcomes):
         if isinstance(outcome, TalkwireError):
             note(outcome)
             failed = True
         else:
             for event in outcome or ():
-                show(file, event)
+                show(index, event)
     if failed:
         raise Exit(2)
 
 
-def _plan(graph: "Graph", file: str, rttm: str | None, png: str | None) -> _Job:
+def _plan(graph: "Graph", file: str, rttm: str | None, png: str | None, force: bool) -> _Job:
     from talkwire_nodes.speaker.store import Store
 
     nodes = {name: dict(table) for name, table in graph.tables["nodes"].items()}
-    nodes[graph.sources[0]]["path"] = file
+    source = nodes[graph.sources[0]]
+    source["path"] = file
     for name, spec in graph.nodes.items():
         if spec.placement.type == "playback":  # or Ctrl-C would wait for long blocks to be played
-            nodes[graph.sources[0]].setdefault("block_samples", _PLAYED_BLOCK_SAMPLES)
+            source.setdefault("block_samples", _PLAYED_BLOCK_SAMPLES)
         if spec.placement.type == "scorer":
             nodes[name]["speakers"] = str(Store(spec.settings.speakers).path.absolute())
+        if spec.placement.type == "record" and force:
+            nodes[name]["force"] = True
     stem = "stdin" if file == "-" else Path(file).stem
-    paths = (Path(pattern.replace("{name}", stem)).absolute() if pattern else None for pattern in (rttm, png))
-    return _Job({**graph.tables, "nodes": nodes}, stem, *paths)
+
+    def path(pattern: str | None) -> Path | None:
+        return Path(pattern.replace("{name}", stem)).absolute() if pattern and pattern != "-" else None
+
+    return _Job({**graph.tables, "nodes": nodes}, stem, source.get("channel") or 1, path(rttm), path(png))
 
 
-def _check_outputs(graph: "Graph", planned: list[_Job], files: list[str], force: bool) -> None:
-    inputs = [Path(file) for file in files]
-    recorded = [Path(spec.settings.path) for spec in graph.nodes.values() if spec.placement.type == "record"]
-    for path in recorded:
-        if path.exists():
-            check_output(path, True, *inputs)
+def _check_outputs(graph: "Graph", planned: list[_Job], inputs: list[Path], force: bool) -> None:
+    from talkwire_tools.runs import node_paths
+
     outputs = [path for job in planned for path in (job.rttm, job.png) if path]
-    outputs += [path for path in recorded if "{name}" not in str(path) and str(path) != "-"] * len(files)
-    if len(set(outputs)) < len(outputs):
+    check_outputs(outputs, force, inputs)
+    for name, path in node_paths(graph, "record").items():
+        if "{name}" not in str(path) and path != _STDOUT:
+            check_outputs([path], force or graph.nodes[name].settings.force, inputs)
+            outputs += [path] * len(planned)
+    if len({path.resolve() for path in outputs}) < len(outputs):
         raise TalkwireError("two results would go to one file; put {name} in its path, or rename an input")
-    for path in set(outputs) - set(recorded):
-        check_output(path, force, *inputs)
 
 
 def _collect(job: _Job) -> list["Event"]:
@@ -122,12 +146,24 @@ def _replay(job: _Job, show: Callable[["Event"], None]) -> None:
     from talkwire_tools.timeline import plot_timeline
 
     graph, kept = Graph(job.tables), []
+    _keep_model_loaded(graph)
     with without_node(graph.sources[0]):
         for event in Run(graph).events():
             show(event)
             if (job.rttm or job.png) and (event.get("final") or event["type"] == "end"):
                 kept.append({key: value for key, value in event.items() if key != "scores"})
     if job.rttm:
-        write_rttm(kept, job.name, job.rttm)
+        write_rttm(kept, job.name, job.rttm, job.channel)
     if job.png:
         plot_timeline(kept, job.png)
+    gc.collect(1)  # a run's nodes refer to each other, and their arrays count too little to set this off
+
+
+def _keep_model_loaded(graph: "Graph") -> None:
+    """A scorer shares a model that its process holds, so it is loaded once for all the files."""
+    from talkwire_nodes.speaker.store import Store
+
+    for name, spec in graph.nodes.items():
+        if spec.placement.type == "scorer" and graph.workers[graph.worker_of(name)].kind == "thread":
+            store = Store(spec.settings.speakers)
+            loaded_model(store.path, store.revision())
