@@ -71,7 +71,7 @@ def test_each_unusable_voice_is_explained_and_the_rest_are_enrolled(talkwire, st
     said = {text.split(": ")[1]: text for text in done.stderr.splitlines()}
     assert "s of speech; it needs" in said["Brief"] and "clipped" in said["Loud"]
     assert "silent" in said["Muted"] and "sounds like Ben" in said["Twin"]
-    assert "ffmpeg" in said[str(top / "Cleo" / "b.m4a")]
+    assert "cut off" in said[str(top / "Cleo" / "b.m4a")]
     assert done.stdout.startswith("Cleo: enrolled") and "s more would make it surer" in done.stdout
     assert names(store) == ["Ada", "Ben", "Cleo"]
 

@@ -37,6 +37,9 @@ class ByteSource:
         """The next `count` bytes, or all that remain."""
         return self.read(len(self.peek(count)))
 
+    def put_back(self, data: bytes) -> None:
+        self._ahead = data + self._ahead
+
     def skip(self, count: int) -> None:
         while count and (data := self.read(min(count, READ_BYTES))):
             count -= len(data)

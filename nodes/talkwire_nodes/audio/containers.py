@@ -32,6 +32,7 @@ LENGTH_TOLERANCE_S = {
     **dict.fromkeys(("caf", "matroska", "mov", "mp3"), 0.15),  # a lossy coder's padding may be counted
 }
 """For each container that can state its length."""
+_EMPTY_AIFF = b"FORM\0\0\0\0"
 _AIFF_MOST_HEADER_BYTES = 1 << 13
 _OPUS_RATES = (8000, 12000, 16000, 24000, 48000)
 # Ogg's pages are in RFC 3533, section 6.
@@ -97,6 +98,15 @@ def missing_w64_bytes(source: ByteSource) -> int:
     source.seek(0)
     (stated,) = struct.unpack("<16xQ", source.peek(24))
     return max(stated - source.remaining(), 0)
+
+
+def unbound_piped_aiff(source: ByteSource) -> None:
+    """FFmpeg states lengths of 0 in an AIFF that it writes to a pipe, and refuses to read that."""
+    if source.peek(len(_EMPTY_AIFF)) == _EMPTY_AIFF:
+        header = source.take(_AIFF_MOST_HEADER_BYTES)
+        for chunk in (b"FORM", b"SSND"):
+            header = header.replace(chunk + bytes(4), chunk + MADE_UP_LENGTHS.start.to_bytes(4), 1)
+        source.put_back(header)
 
 
 def aiff_goes_on(source: ByteSource, audio_end: int) -> bool:

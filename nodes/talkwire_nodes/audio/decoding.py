@@ -113,6 +113,7 @@ class Decoding:
 
     def _container_frames(self) -> Iterator[av.AudioFrame]:
         if self._source.piped:
+            containers.unbound_piped_aiff(self._source)
             with containers.open_container(self._source) as container:
                 yield from self._demuxed_frames(container, None)
                 if containers.kind_of(container) == "mov" and not self._decoded_s:

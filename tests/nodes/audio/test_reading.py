@@ -143,6 +143,14 @@ def test_damage_in_the_middle_is_reported(from_file, speech, caplog, kind):
     assert "damaged" in caplog.text
 
 
+def test_an_aiff_that_ffmpeg_wrote_to_a_pipe_is_read_from_one(speech):
+    aiff = bytearray(by_libsndfile(speech, "AIFF"))
+    length_at = aiff.index(b"SSND") + 4
+    aiff[4:8] = aiff[length_at : length_at + 4] = bytes(4)
+    with pipe(aiff) as path:
+        assert np.array_equal(read_audio(path, RATE), speech)
+
+
 def test_an_aiff_with_more_audio_than_it_states_is_not_taken_for_short(from_file, speech):
     with pytest.raises(TalkwireError, match="more audio than its header says"):
         from_file(by_libsndfile(speech[:1000], "AIFF") + to_pcm16(speech).byteswap().tobytes())
