@@ -1,8 +1,7 @@
 """Graphs as the command line loads them: with the speaker store's profile, and with `--set` applied."""
 
-import signal
 import tomllib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -77,21 +76,3 @@ def without_node(name: str) -> Iterator[None]:
         if (cause := str(error).removeprefix(f"node '{name}': ")) == str(error):
             raise
         raise TalkwireError(cause) from error
-
-
-@contextmanager
-def on_signals(action: Callable[[], None], *numbers: int, once: bool = False) -> Iterator[None]:
-    """Unless others are named, on Ctrl-C and SIGTERM. With `once`, a second signal ends the process."""
-
-    def handle(number: int, _: object) -> None:
-        if once:
-            signal.signal(number, signal.SIG_DFL)
-        action()
-
-    numbers = numbers or (signal.SIGINT, signal.SIGTERM)
-    before = [signal.signal(number, handle) for number in numbers]
-    try:
-        yield
-    finally:
-        for number, handler in zip(numbers, before, strict=True):
-            signal.signal(number, handler)
