@@ -1,7 +1,8 @@
-"""What every writer of a file shares: it spares speaker stores, and a failure names the file."""
+"""What every writer of a file shares: it spares inputs and speaker stores, and a failure names the file."""
 
+import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -9,6 +10,21 @@ from typing import BinaryIO
 from talkwire.errors import TalkwireError
 
 _SQLITE_SIGNATURE = b"SQLite format 3\0"
+
+
+def identity(path: Path) -> tuple[int, int] | None:
+    """The same for every name of one file. `-` is whatever standard input comes from."""
+    try:
+        status = os.fstat(0) if str(path) == "-" else path.stat()
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
+def refuse_input(path: Path, inputs: Container[object]) -> None:
+    """`path` exists, and `inputs` has the `identity` of each input."""
+    if identity(path) in inputs:
+        raise TalkwireError(f"{path} is also an input; choose another name for the output")
 
 
 def refuse_store(path: Path) -> None:

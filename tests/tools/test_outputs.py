@@ -13,6 +13,8 @@ import soundfile
 
 from daemons import until
 from talkwire.errors import TalkwireError
+from talkwire.graph import Graph
+from talkwire.run import Run
 from talkwire_nodes.audio.files import AudioWriter
 from talkwire_nodes.outputs import whole_file
 from talkwire_nodes.speaker.rttm import write_rttm
@@ -72,6 +74,14 @@ def test_no_writer_of_the_library_writes_over_a_store(folder, write):
     before = contents(folder)
     with pytest.raises(TalkwireError, match="speaker store"):
         write(folder / "link.wav")
+    assert contents(folder) == before
+
+
+def test_a_programs_graph_does_not_record_over_its_input(folder):
+    before, path = contents(folder), str(folder / "in.wav")
+    nodes = {"file": {"path": path}, "record": {"from": "file", "path": path, "force": True}}
+    with pytest.raises(TalkwireError, match="also an input"):
+        list(Run(Graph({"nodes": nodes})).events())
     assert contents(folder) == before
 
 

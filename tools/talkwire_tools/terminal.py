@@ -1,7 +1,6 @@
 """Results go to stdout, everything else to stderr, and users' text stays text."""
 
 import json
-import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -10,7 +9,7 @@ from typing import TextIO
 
 from talkwire.errors import TalkwireError
 from talkwire.text import printable
-from talkwire_nodes.outputs import refuse_store
+from talkwire_nodes.outputs import identity, refuse_input, refuse_store
 
 
 def result(line: str) -> None:
@@ -52,7 +51,7 @@ def check_output(output: Path, force: bool, *inputs: Path) -> None:
 
 def check_outputs(outputs: Iterable[Path], force: bool, inputs: Iterable[Path]) -> None:
     """Refuse to write over an input or a speaker store, or over any other file without --force."""
-    read = {_identity(path) for path in inputs}
+    read = {identity(path) for path in inputs}
     for output in outputs:
         if str(output) == "-":
             continue
@@ -62,17 +61,7 @@ def check_outputs(outputs: Iterable[Path], force: bool, inputs: Iterable[Path]) 
             continue
         if output.is_dir():
             raise TalkwireError(f"{output} is a folder; name a file for the output")
-        if _identity(output) in read:
-            raise TalkwireError(f"{output} is also an input; choose another name for the output")
+        refuse_input(output, read)
         refuse_store(output)
         if not force:
             raise TalkwireError(f"{output} exists; choose another name, or add --force to replace it")
-
-
-def _identity(path: Path) -> tuple[int, int] | None:
-    """The same for every name of one file. `-` is whatever standard input comes from."""
-    try:
-        status = os.fstat(0) if str(path) == "-" else path.stat()
-    except OSError:
-        return None
-    return status.st_dev, status.st_ino

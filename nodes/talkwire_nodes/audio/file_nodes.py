@@ -15,7 +15,7 @@ from talkwire import node
 from talkwire.errors import TalkwireError
 from talkwire.frames import AUDIO, Block, Format, Stream
 from talkwire_nodes.audio.files import BLOCK_SAMPLES, AudioFile, AudioWriter, written_as
-from talkwire_nodes.outputs import refuse_store
+from talkwire_nodes.outputs import identity, refuse_input, refuse_store
 
 _LIVE_BLOCK_S = 0.02
 _PIPE_BLOCK_S = 0.1
@@ -72,8 +72,15 @@ class RecordNode(node.Node):
     def formats(cls, settings: Settings, source: Format) -> Mapping[str, Format]:
         if settings.path != "-":
             written_as(Path(settings.path))
-            refuse_store(Path(settings.path))
         return {}
+
+    @classmethod
+    def check(cls, settings: Settings, context: node.Context) -> None:
+        if settings.path == "-" or not (path := Path(settings.path)).exists():
+            return
+        refuse_store(path)
+        read = [feeder.path for feeder in context.upstream if isinstance(feeder, FileNode.Settings)]
+        refuse_input(path, {identity(Path(file)) for file in read})
 
     def start(self) -> None:
         self._position = self.stream.start
