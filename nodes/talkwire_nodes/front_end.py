@@ -1,6 +1,6 @@
 """From 16 kHz audio to feature rows: each profile's stages, and the nodes that run them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Literal
 
 import msgspec
@@ -168,11 +168,25 @@ def extract(profile: Profile, samples: Floats) -> Floats:
     return _through(stages(profile), samples)
 
 
-def _through(chain: list[Stage], samples: Floats) -> Floats:
-    samples, parts = WideBand()(samples), []  # checked, and made float32
-    for begin in range(0, len(samples) or 1, _BLOCK):
-        batch = Batch.one(0, 0, samples[begin : begin + _BLOCK])
+def run(chain: Sequence[Stage], blocks: Iterable[Floats]) -> Iterator[tuple[Floats, Floats]]:
+    """One stream through new stages. Gives each piece of the audio, and what came out when it had gone in."""
+    for samples, last in _pieces(blocks):
+        batch = Batch.one(0, 0, samples)
         for stage in chain:
-            batch = stage.step(batch, last=begin + _BLOCK >= len(samples))
-        parts.append(batch.data)
-    return np.concatenate(parts)
+            batch = stage.step(batch, last)
+        yield samples, batch.data
+
+
+def _pieces(blocks: Iterable[Floats]) -> Iterator[tuple[Floats, bool]]:
+    """Checked samples, no more than `_BLOCK` at a time, and whether they are the last."""
+    held, check = None, WideBand()
+    for block in blocks:
+        for begin in range(0, len(block), _BLOCK):
+            if held is not None:
+                yield held, False
+            held = check.process(block[begin : begin + _BLOCK]).copy()  # the caller may reuse its buffer
+    yield np.empty(0, np.float32) if held is None else held, True
+
+
+def _through(chain: Sequence[Stage], samples: Floats) -> Floats:
+    return np.concatenate([output for _, output in run(chain, [samples])])

@@ -19,7 +19,7 @@ def replay(talkwire, demo_store, tmp_path):
 
 def test_it_shows_who_spoke_when_and_writes_rttm_and_a_picture(replay, tmp_path):
     lines = replay(CONVERSATION, "--rttm", "talk.rttm", "--png", "talk.png").stdout.splitlines()
-    assert [line.split()[3] for line in lines][:5] == ["Ada", "Ben", "unknown", "Ben", "Ada"]
+    assert [line.split()[3] for line in lines] == ["Ada", "Ben", "unknown", "Ben", "Ada", "unknown"]
     assert [line.split()[7] for line in (tmp_path / "talk.rttm").read_text().splitlines()][:2] == [
         "Ada",
         "Ben",

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from talkwire.frames import Floats
-from talkwire_nodes.speaker.identify import speech_runs, verdict
+from talkwire_nodes.speaker.identify import Run, judge_runs, speech_runs
 from talkwire_nodes.speaker.model import RATE, Model, Profile, Voices, model_class
 
 Answer = tuple[str | None, float]
@@ -38,12 +38,11 @@ class Talkwire:
     def enrol(self, voices: Voices, kept: Model | None = None) -> Model:
         return self.kind.train(voices, lambda done, total: None, kept, **self.options)
 
-    def hear(self, samples: Floats) -> list[Floats]:
+    def hear(self, samples: Floats) -> list[Run]:
         return list(speech_runs(self.kind, [samples]))
 
-    def answer(self, model: Model, runs: Sequence[Floats]) -> Answer:
-        total = sum((model.summarise(run) for run in runs), np.zeros(model.width))
-        found = verdict(model, total, sum(map(len, runs)))
+    def answer(self, model: Model, runs: Sequence[Run]) -> Answer:
+        found = judge_runs(model, runs)
         return found.best, found.confidence
 
 

@@ -1,36 +1,21 @@
 """What happens to a voice on its way to us: rooms, microphones, noise and telephone lines.
 
-All is at 16 kHz, with the caller's random numbers. Only the corpus's training folders are read.
+All is at 16 kHz, with the caller's random numbers.
 """
 
-import functools
+import io
+from typing import Any
 
 import numpy as np
 import scipy.fft
 import scipy.signal
 import soundfile
 from numpy.random import Generator
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
-from bench.report import CORPUS
 from talkwire.frames import Floats
 from talkwire_nodes.speaker.model import RATE
-
-
-@functools.cache
-def background() -> dict[str, list[Floats]]:
-    """Each background speaker's clips."""
-    return {
-        folder.name: [soundfile.read(file, dtype="float32")[0] for file in sorted(folder.glob("*.flac"))]
-        for folder in sorted((CORPUS / "background").iterdir())
-    }
-
-
-@functools.cache
-def recorded_noises() -> list[Floats]:
-    """The clips of noise/train in order of name, less the digital silence that pads them."""
-    files = sorted((CORPUS / "noise" / "train").glob("*.flac"))
-    return [np.trim_zeros(soundfile.read(file, dtype="float32")[0]) for file in files]
+from train.corpus import Archive
 
 
 def rms(samples: Floats) -> float:
@@ -41,7 +26,7 @@ def log_uniform(rng: Generator, low: float, high: float) -> float:
     return float(np.exp(rng.uniform(np.log(low), np.log(high))))
 
 
-def excerpt(rng: Generator, clip: Floats, length: int) -> Floats:
+def excerpt(rng: Generator, clip: NDArray[Any], length: int) -> NDArray[Any]:
     """`length` samples from anywhere in `clip`, which is looped if it is too short."""
     if len(clip) < length:
         clip = np.tile(clip, length // len(clip) + 2)
@@ -118,19 +103,9 @@ def coloured_noise(rng: Generator, length: int) -> Floats:
     return scipy.fft.irfft(spectrum, size)[:length]
 
 
-def noise(rng: Generator, length: int) -> Floats:
-    """Recorded or coloured noise, of unit RMS."""
-    clips = recorded_noises()
-    sound = (
-        excerpt(rng, clips[rng.integers(len(clips))], length)
-        if rng.random() < 0.6
-        else coloured_noise(rng, length)
-    )
-    return sound / rms(sound)
-
-
 def add_noise(rng: Generator, samples: Floats, snr_db: float) -> Floats:
-    return samples + noise(rng, len(samples)) * float(rms(samples) * 10 ** (-snr_db / 20))
+    noise = coloured_noise(rng, len(samples))
+    return samples + noise * float(rms(samples) / rms(noise) * 10 ** (-snr_db / 20))
 
 
 def telephone(rng: Generator, samples: Floats) -> Floats:
@@ -145,11 +120,29 @@ def telephone(rng: Generator, samples: Floats) -> Floats:
     return scipy.signal.resample_poly(line, 2, 1, window=("kaiser", rng.uniform(5, 10)))[: len(samples)]
 
 
-def degrade(rng: Generator, samples: Floats, telephone_share: float = 0.0) -> Floats:
-    """Another day's recording: perhaps a room, perhaps noise at 5 to 30 dB, and another microphone."""
-    if rng.random() < 0.5:
-        samples = room(rng, samples)
-    if rng.random() < 0.7:
-        samples = add_noise(rng, samples, rng.uniform(5, 30))
-    samples = microphone(rng, samples)
-    return telephone(rng, samples) if rng.random() < telephone_share else samples
+def any_room(rng: Generator, audio: Archive) -> Floats:
+    """A response of unit energy: simulated, or of a real room, perhaps drier and with the talker nearer."""
+    if rng.random() < 0.45:
+        return room_response(rng, rng.uniform(0.15, 0.75), rng.uniform(-7, 14))
+    response = audio.samples(rng.choice(audio.of("room_ir")))
+    response = response[max(0, np.argmax(np.abs(response) > 0.3) - 16) :][: RATE * 3 // 4]
+    response *= 10 ** (-3 * np.arange(len(response), dtype=np.float32) / RATE / log_uniform(rng, 0.4, 4))
+    response[RATE // 250 :] *= rng.uniform(0.3, 1.2)
+    return response / np.linalg.norm(response)
+
+
+def recorded_noise(rng: Generator, audio: Archive, length: int) -> Floats:
+    """Part of a real noise, a little faster or slower. Long recordings come somewhat more often."""
+    clips = audio.of("noise")
+    shares = (clips["end"] - clips["begin"] - RATE * 0.99).clip(0) ** 0.5
+    clip = rng.choice(clips, p=shares / shares.sum())
+    piece = excerpt(rng, audio.pcm[clip["begin"] : clip["end"]], 2 * length).astype(np.float32)
+    return speed(piece[: length * 3 // 2], log_uniform(rng, 0.75, 1.35))[:length] + np.float32(1e-3)
+
+
+def gsm(samples: Floats) -> Floats:
+    """Through the GSM full-rate codec at 8 kHz, and back."""
+    line = scipy.signal.resample_poly(samples, 1, 2).clip(-1, 1)
+    soundfile.write(coded := io.BytesIO(), line, RATE // 2, "GSM610", format="WAV")
+    coded.seek(0)
+    return scipy.signal.resample_poly(soundfile.read(coded, dtype="float32")[0], 2, 1)[: len(samples)]

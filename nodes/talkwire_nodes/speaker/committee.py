@@ -14,7 +14,7 @@ from talkwire_nodes.speaker.encoder import Encoder, open_encoder, windows
 from talkwire_nodes.speaker.fusion import Fusion, fusion_for
 from talkwire_nodes.speaker.model import Judgement, Model, Progress, Voices
 from talkwire_nodes.speaker.standard import StandardModel
-from talkwire_nodes.speaker.standard_features import is_narrow
+from talkwire_nodes.speaker.standard.features import is_narrow
 from talkwire_nodes.stage import Stage
 
 HOP = StandardModel.hop
@@ -62,7 +62,7 @@ class CommitteeModel(Model):
         self.standard, self._encoder, self._prints = standard, encoder, prints
         self.names, self.width = standard.names, standard.width + len(standard.names) + 2
         self._fusion: Fusion = fusion_for(encoder and encoder.kind)
-        self.traits, self.threshold = standard.traits, self._fusion.threshold(standard)
+        self.voiceprint, self.threshold = standard.voiceprint, self._fusion.threshold(standard)
 
     @classmethod
     def features(cls) -> Stage:

@@ -12,7 +12,7 @@ from talkwire.errors import TalkwireError
 from talkwire.frames import Floats
 from talkwire_nodes.framing import SPEECH
 from talkwire_nodes.front_end import mark
-from talkwire_nodes.speaker.identify import speech_runs, verdict
+from talkwire_nodes.speaker.identify import judge_runs, speech_runs
 from talkwire_nodes.speaker.model import RATE, Model, Profile
 from talkwire_nodes.speaker.store_file import Clip, Tables
 
@@ -80,9 +80,7 @@ def sounds_like(model: Model, clips: Sequence[Floats]) -> str | None:
     if not model.names or not model.threshold:  # a model with no threshold names somebody for any voice
         return None
     runs = speech_runs(model, clips)
-    verdicts = [
-        verdict(model, model.summarise(run), len(run), _ALIKE_CONFIDENCE) for run in islice(runs, _MOST_RUNS)
-    ]
+    verdicts = [judge_runs(model, [run], _ALIKE_CONFIDENCE) for run in islice(runs, _MOST_RUNS)]
     votes = Counter(judged.speaker for judged in verdicts)
     return next((name for name, count in votes.items() if count >= _ALIKE_SHARE * len(verdicts)), None)
 

@@ -11,8 +11,7 @@ import numpy as np
 
 from talkwire.frames import Floats, Ints
 from talkwire_nodes.speaker.encoder import RESEMBLYZER
-from talkwire_nodes.speaker.model import Model, for_store, leads, open_set_confidence, threshold_for
-from talkwire_nodes.speaker.standard_voices import unit
+from talkwire_nodes.speaker.model import Model, for_store, leads, open_set_confidence, threshold_for, unit
 
 PARAMETERS = files("talkwire_nodes.speaker") / "committee.npz"
 EMBEDDING = 256

@@ -43,8 +43,8 @@ class Model:
     names: tuple[str, ...]
     width: int
     """Columns of evidence."""
-    traits = slice(0, 0)
-    """The columns that describe the voice itself, whoever is enrolled."""
+    voiceprint = slice(0, 0)
+    """The columns that describe the voice itself, whoever is enrolled. Voiceprints are compared by cosine."""
     threshold: float
     """The confidence from which the best speaker is named."""
 
@@ -86,6 +86,19 @@ class Model:
     def judge(self, sums: Floats, frames: Ints) -> Judgement:
         """Judge each span alone, from its summed evidence [spans, width] and its count of frames."""
         raise NotImplementedError
+
+    def judgement(self, sums: NDArray[np.floating], frames: NDArray[np.number]) -> Judgement:
+        """`judge`, for numbers of any type, and also with no spans or no speakers."""
+        if not (len(sums) and self.names):
+            return Judgement(
+                np.empty((len(sums), len(self.names)), np.float32), np.zeros(len(sums), np.float32)
+            )
+        scores, confidence = self.judge(np.ascontiguousarray(sums, np.float32), np.asarray(frames, np.int64))
+        return Judgement(scores, np.ascontiguousarray(confidence, np.float32))
+
+
+def unit(vectors: Floats) -> Floats:
+    return vectors / (np.linalg.norm(vectors, axis=-1, keepdims=True) + np.float32(1e-9))
 
 
 def open_set_confidence(odds: Floats) -> Floats:

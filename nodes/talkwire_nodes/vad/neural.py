@@ -1,6 +1,6 @@
 """The default detector: two dense layers and an LSTM on mel levels and the cepstrum.
 
-tools/train/vad.py trains it.
+tools/train/vad trains it.
 """
 
 import functools
@@ -10,6 +10,7 @@ from importlib.resources import files
 import numpy as np
 
 from talkwire.frames import Floats, Ints
+from talkwire_nodes.dense import dense, product, tiled
 from talkwire_nodes.framing import Frames
 from talkwire_nodes.kernel import kernel
 from talkwire_nodes.lanes import (
@@ -21,7 +22,6 @@ from talkwire_nodes.lanes import (
     maximum,
     minimum,
     splat,
-    spread,
     store,
     total,
 )
@@ -32,7 +32,7 @@ from talkwire_nodes.vad.marker import Flags, Vad
 WINDOW, HOP, BANDS, PERIODS = 512, 256, 48, 40
 LAG = 5
 """A hop is judged when this many more frames have been heard."""
-INPUTS, WIDE, NARROW, CELLS = 2 * BANDS + PERIODS + 2, 96, 32, 48
+INPUTS, WIDE, NARROW, CELLS = 2 * BANDS + PERIODS + 2, 128, 64, 64
 FILTERS = mel_filters(BANDS, WINDOW, 62.5, 7000, RATE)  # from bin 2, beyond the reach of DC
 PARAMETERS = files("talkwire_nodes.vad") / "neural.npz"
 _RANGE_DB = 75  # below the peak, all is silence
@@ -41,7 +41,6 @@ _PEAK_DECAY_DB = 3 * HOP / RATE
 _MEAN_FRAMES = 64
 _HYSTERESIS = 2.0  # in log odds
 _MOST_RIPPLE_DB = 6
-_TILE = 4 * WIDTH
 # A stream's memory: each band's mean, then the rest.
 _HIDDEN, _CELL, _PEAK = BANDS, BANDS + CELLS, BANDS + 2 * CELLS
 _HEARD, _SPEAKING, MEMORY = _PEAK + 1, _PEAK + 2, _PEAK + WIDTH
@@ -61,14 +60,16 @@ def filterbank() -> Filterbank:
 
 
 @functools.cache
-def _layers() -> tuple[Floats, Floats, Floats, Floats]:
-    """Layers are stored as [1 + inputs, outputs], bias first; `_dense` reads them in tiles of outputs."""
+def _layers() -> tuple[Floats, Floats, Floats, Floats, Floats]:
+    """Layers are stored as [1 + inputs, outputs], bias first.
+
+    The LSTM's gates are split: the part that the frame feeds can be worked out for many frames at once.
+    """
     with PARAMETERS.open("rb") as file, np.load(file) as stored:
-        layers = [stored[name] for name in ("wide", "narrow", "gates")]
-        wide, narrow, gates = [
-            aligned(layer.reshape(len(layer), -1, _TILE).swapaxes(0, 1)) for layer in layers
-        ]
-        return wide, narrow, gates, aligned(stored["odds"].ravel())
+        fed, recurrent = np.split(stored["gates"], [1 + NARROW])
+        layers = stored["wide"], stored["narrow"], fed, np.pad(recurrent, ((1, 0), (0, 0)))
+        wide, narrow, fed, recurrent = map(tiled, layers)
+        return wide, narrow, fed, recurrent, aligned(stored["odds"].ravel())
 
 
 class NeuralVad(Vad):
@@ -132,22 +133,25 @@ def _network(
     memory: Floats,
     wide: Floats,
     narrow: Floats,
-    gates: Floats,
+    fed: Floats,
+    recurrent: Floats,
     odds: Floats,
     threshold: float,
 ) -> Flags:
     """The LSTM's gates are in PyTorch's order: input, forget, candidate, output."""
     verdicts = np.empty(len(inputs), np.bool_)
-    first, second = np.empty(WIDE, np.float32), np.empty(NARROW + CELLS, np.float32)
-    sums = np.empty(4 * CELLS, np.float32)
+    from_frames = product(product(product(inputs, wide, 0.0), narrow, 0.0), fed, -np.inf)
+    sums, origin, hidden_cells = (
+        np.empty(4 * CELLS, np.float32),
+        np.zeros(1, np.int64),
+        _HIDDEN + np.arange(CELLS),
+    )
     for block in range(len(streams)):
         state = memory[streams[block]]
         for frame in range(bounds[block], bounds[block + 1]):
-            for i in range(0, CELLS, WIDTH):
-                store(second, NARROW + i, load(state, _HIDDEN + i))
-            _dense(inputs[frame], wide, 0.0, first)
-            _dense(first, narrow, 0.0, second)
-            _dense(second, gates, -np.inf, sums)
+            dense(state, origin, hidden_cells, recurrent, sums, origin, -np.inf)
+            for i in range(0, len(sums), WIDTH):
+                store(sums, i, load(sums, i) + load(from_frames, frame * len(sums) + i))
             log_odds = splat(0)
             for i in range(0, CELLS, WIDTH):
                 cell = _sigmoid(load(sums, CELLS + i)) * load(state, _CELL + i)
@@ -159,22 +163,6 @@ def _network(
             verdicts[frame] = odds[0] + total(log_odds) > threshold - _HYSTERESIS * state[_SPEAKING]
             state[_SPEAKING] = verdicts[frame]
     return verdicts
-
-
-@kernel()
-def _dense(inputs: Floats, layer: Floats, least: float, out: Floats) -> None:
-    """out = max(bias + inputs @ weights, least), for a layer of shape [tiles, 1 + inputs, _TILE]."""
-    at = 0
-    for tile in range(0, len(layer) * _TILE, _TILE):
-        a, b, c, d = load(layer, at), load(layer, at + 8), load(layer, at + 16), load(layer, at + 24)
-        for i in range(len(inputs)):
-            at, value = at + _TILE, spread(inputs, i)
-            a, b = fma(value, load(layer, at), a), fma(value, load(layer, at + 8), b)
-            c, d = fma(value, load(layer, at + 16), c), fma(value, load(layer, at + 24), d)
-        at += _TILE
-        sums = (a, b, c, d)
-        for i in range(len(sums)):
-            store(out, tile + i * WIDTH, maximum(sums[i], splat(least)))
 
 
 @kernel()

@@ -31,6 +31,24 @@ def test_the_verdict_does_not_depend_on_block_sizes(model, talk):
     assert identify(model, np.split(talk, cuts)) == identify(model, talk)
 
 
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("repeats", [1, 12])
+def test_a_much_fainter_talker_is_left_out_however_long_they_go_on(trained, said, repeats, order):
+    model, television = (
+        trained("standard"),
+        np.tile(np.r_[said["Cleo"], said["Ben"]], repeats) * np.float32(0.03),
+    )
+    alone, found = identify(model, said["Ada"]), identify(model, [said["Ada"], television][::order])
+    assert found.speaker == "Ada" and found.scores["Ada"] > 0.8 * alone.scores["Ada"]
+    assert found.speech_s > 2 * repeats * alone.speech_s
+
+
+def test_a_bang_does_not_hide_a_quiet_talker(trained, said):
+    samples = said["Ben"] * np.float32(0.01)
+    samples[RATE : RATE + 800] += np.random.default_rng(0).normal(0, 0.3, 800)
+    assert identify(trained("standard"), samples).speaker == "Ben"
+
+
 def test_without_speech_nobody_is_nearest(model, said):
     for blocks in ([], [np.zeros(0)], [np.zeros(2 * RATE)], [said["Ada"][RATE:][:200]]):
         assert identify(model, blocks) == Verdict(None, None, 0.0, {}, 0.0)

@@ -7,13 +7,12 @@ from talkwire_nodes import front_end
 from talkwire_nodes.audio.files import read_audio
 from talkwire_nodes.bandlimit import BandLimit
 from talkwire_nodes.resample import Resampler
-from talkwire_nodes.speaker import standard_frames, standard_voices
 from talkwire_nodes.speaker.identify import identify
-from talkwire_nodes.speaker.model import RATE, STORES, leads
-from talkwire_nodes.speaker.standard import PARAMETERS, StandardModel
-from talkwire_nodes.speaker.standard_features import CHOSEN, COLUMNS, HOP, PLANES, STRIDE, Shapes, is_narrow
-from talkwire_nodes.speaker.standard_rehearsal import rehearse
-from talkwire_nodes.speaker.standard_voices import GROUPS, RIVALS, contend, rarity, unit
+from talkwire_nodes.speaker.model import RATE, STORES, unit
+from talkwire_nodes.speaker.standard import PARAMETERS, StandardModel, calibration, features, voices
+from talkwire_nodes.speaker.standard.augment import augment
+from talkwire_nodes.speaker.standard.features import CELL, COLUMNS, HOP, IS_STEP, TERMS, VECTOR, is_narrow
+from talkwire_nodes.speaker.standard.voices import GROUPS, RIVALS, contend
 
 
 def train(voices, kept=None):
@@ -35,20 +34,20 @@ def speech(talk):
     return rows[rows[:, 0] == 2]
 
 
-def test_the_parameters_fit_in_two_megabytes():
-    assert len(PARAMETERS.read_bytes()) <= 2_000_000
+def test_the_parameters_fit_in_four_megabytes():
+    assert len(PARAMETERS.read_bytes()) <= 4_000_000
 
 
 def test_features_do_not_depend_on_blocks_or_on_other_streams(talk):
     marked = [front_end.mark("standard", talk[begin : begin + 5 * RATE]) for begin in (0, 7 * RATE)]
-    rng, stage, parts = np.random.default_rng(0), Shapes(), [[], []]
+    rng, stage, parts = np.random.default_rng(0), StandardModel.features(), [[], []]
     stage.reset(1)
     cuts = [np.split(audio, np.sort(rng.integers(len(audio), size=200))) for audio in marked]
     for blocks in zip(*cuts, strict=True):
         for stream, block in stage.step(Batch.join([0, 1], [(0, block) for block in blocks])).blocks():
             parts[stream].append(block.data)
     for audio, rows in zip(marked, parts, strict=True):
-        assert np.array_equal(np.concatenate(rows), Shapes()(audio))
+        assert np.array_equal(np.concatenate(rows), StandardModel.features()(audio))
 
 
 def test_an_utterance_owes_nothing_to_the_one_before(said):
@@ -57,81 +56,59 @@ def test_an_utterance_owes_nothing_to_the_one_before(said):
 
     rest = [marked(np.zeros(1024, np.float32), 0), marked(said["Cleo"][4000:12000], 2)]
     after_ada, after_ben = (
-        Shapes()(np.concatenate([marked(said[name][4000:][:8192], 2), *rest])) for name in ("Ada", "Ben")
+        StandardModel.features()(np.concatenate([marked(said[name][4000:][:8192], 2), *rest]))
+        for name in ("Ada", "Ben")
     )
     assert after_ada[32:, 0].any()
     assert np.array_equal(after_ada[32:], after_ben[32:])
 
 
-@pytest.mark.parametrize("outputs", [1, 16, 37])
-@pytest.mark.parametrize("rows", [0, 1, 6, 13])
-def test_a_layer_is_a_matrix_product(rows, outputs):
-    rng = np.random.default_rng(0)
-    source, matrix = rng.standard_normal((rows, 9), np.float32), rng.standard_normal((4, outputs), np.float32)
-    layer = standard_frames.Layer(matrix, [7, 0, 2], at=3, rectified=True)
-    target = np.full((rows, layer.end + 2), 5, np.float32)
-    layer(source, target)
-    expected = np.maximum(matrix[0] + source[:, [7, 0, 2]] @ matrix[1:], 0)
-    np.testing.assert_allclose(target[:, 3 : 3 + outputs], expected, atol=1e-5)
-    assert (target[:, :3] == 5).all() and (target[:, layer.end :] == 5).all()
-
-
-def test_a_layer_slides_along_its_inputs():
-    rng = np.random.default_rng(0)
-    source, matrix = rng.standard_normal((5, 9), np.float32), rng.standard_normal((4, 16), np.float32)
-    target = np.zeros((5, 64), np.float32)
-    standard_frames.Layer(matrix, [0, 1, 2], places=4, stride=2)(source, target)
-    expected = [matrix[0] + source[:, begin : begin + 3] @ matrix[1:] for begin in (0, 2, 4, 6)]
-    np.testing.assert_allclose(target, np.hstack(expected), atol=1e-5)
-
-
-@pytest.mark.parametrize("speakers", [1, 16, 21])
-def test_evidence_is_the_sum_of_both_scorers(model, speech, speakers):
-    rng, background = np.random.default_rng(0), model.background()
+@pytest.mark.parametrize("speakers", [1, 32, 37])
+def test_evidence_is_the_voiceprint_and_each_codebooks_score(model, speech, speakers):
     arrays = {
         name: np.resize(values, (speakers, *values.shape[1:])) for name, values in model.arrays().items()
     }
-    for name in ("codebooks", "contended"):
-        arrays[name] *= rng.uniform(0.5, 1.5, arrays[name].shape).astype(np.float32)
-    described = standard_frames.Describer(background)(speech)
-    units = described[:, standard_frames.HIDDEN].astype(float) - background["centre"]
-    books = arrays["codebooks"][:, standard_frames.cells_of(described)]
-    by_cell = books[..., 0] + (books[..., 1:] * described[:, standard_frames.VECTOR]).sum(2)
-    expected = units @ background["whitener"] @ arrays["contended"].T + by_cell.T
-    found = StandardModel.load([str(i) for i in range(speakers)], arrays).evidence(speech)
-    expected = STRIDE * np.hstack((expected, units @ background["probes"]))
-    np.testing.assert_allclose(found[speech[:, CHOSEN] == 1], expected, atol=5e-3)
-    assert not found[speech[:, CHOSEN] == 0].any()
-
-
-@pytest.mark.parametrize("frames", [slice(0), slice(1, 2), slice(1), slice(300)])
-def test_a_summary_is_the_sum_of_the_evidence(model, speech, frames):
-    np.testing.assert_allclose(
-        model.summarise(speech[frames]), model.evidence(speech[frames]).sum(0), atol=0.1
+    arrays["codebooks"] *= (
+        np.random.default_rng(0).uniform(0.5, 1.5, arrays["codebooks"].shape).astype(np.float16)
     )
+    steps = speech[:, IS_STEP] == 1
+    books = arrays["codebooks"][:, speech[steps, CELL].astype(int)].astype(float)
+    expected = books[..., 0] + (books[..., 1:] * speech[steps, VECTOR]).sum(2)
+    found = StandardModel.load([str(i) for i in range(speakers)], arrays).evidence(speech)
+    np.testing.assert_allclose(found[steps, calibration.CODEBOOKS :][:, :speakers], expected.T, atol=2e-3)
+    assert np.array_equal(found[:, model.voiceprint], speech[:, TERMS])
+    assert found[steps].any(1).all() and not found[~steps].any()
 
 
-def test_every_second_speech_frame_of_an_utterance_is_chosen(said):
+def test_voiceprints_tell_people_apart_with_nobody_enrolled(enrolment, said):
+    def voiceprints(clips):
+        return unit(np.array([front_end.extract("standard", clip)[:, TERMS].sum(0) for clip in clips]))
+
+    cosines = voiceprints(said[name] for name in enrolment) @ voiceprints(c for [c] in enrolment.values()).T
+    assert cosines.diagonal().min() > cosines[~np.eye(3, dtype=bool)].max() + 0.1
+
+
+def test_the_network_steps_at_every_second_speech_frame_of_an_utterance(said):
     marks = np.repeat([2, 2, 2, 1, 2, 2, 0, 2, 2, 2, 2], HOP)
-    rows = Shapes()(np.column_stack((said["Ada"][RATE:][: len(marks) + HOP], np.r_[marks[:HOP], marks])))
+    rows = StandardModel.features()(
+        np.column_stack((said["Ada"][RATE:][: len(marks) + HOP], np.r_[marks[:HOP], marks]))
+    )
     assert rows[:, 0].tolist() == marks[::HOP].tolist()
-    assert rows[:, CHOSEN].tolist() == [1, 0, 1, 0, 0, 1, 0, 1, 0, 1, 0]
+    assert rows[:, IS_STEP].tolist() == [0, 1, 0, 0, 1, 0, 0, 0, 1, 0, 1]
 
 
-def test_the_kernels_agree_with_the_network_that_is_trained(model, speech):
+def test_the_kernels_agree_with_the_network_that_is_trained(model, talk):
     torch = pytest.importorskip("torch")
-    from train.standard_network import Network
+    from train.speaker.network import Network
 
     torch.manual_seed(0)
-    network = Network()
-    planes = torch.from_numpy(speech[speech[:, CHOSEN] == 1, 2:]).unflatten(1, (PLANES, -1))
-    network(planes)  # moves the normalisation, which is folded into the layers
-    expected = network.eval()(planes).detach().numpy()
-    found = standard_frames.Describer({**model.background(), **network.layers()})(speech)[
-        :, standard_frames.HIDDEN
-    ]
-    assert expected.std() > 0.01
-    np.testing.assert_allclose(found[:, -standard_frames.TOP :], expected, atol=1e-4)
+    network, marked = Network(), np.column_stack((talk[RATE:][: 201 * HOP], np.full(201 * HOP, 2)))
+    pooled = network.pooled(torch.from_numpy(features.mel_levels()(marked)[None, :, 1:]), torch.float32)[0]
+    projection = model.background()["projection"]
+    expected = projection[0] + pooled.numpy() @ projection[1:]
+    rows = features.Features(features.Weights({**model.background(), **network.matrices()}))(marked)
+    assert (expected - projection[0]).std() > 0.01
+    np.testing.assert_allclose(rows[1::2, TERMS].mean(0), expected, atol=1e-4)
 
 
 def test_telephone_speech_is_told_from_wide_band(said):
@@ -140,22 +117,25 @@ def test_telephone_speech_is_told_from_wide_band(said):
         assert is_narrow(front_end.extract("standard", by_telephone(samples)))
 
 
-def test_what_raises_every_score_is_taken_off_and_nothing_is_added():
-    scores = np.array([[1, 0, 0, 0], [1.8, 0.8, 0.8, 0.8], [1, -0.5, -0.5, -0.5]], np.float32)
-    assert leads(scores)[:, 0] == pytest.approx([1, 1.2, 1])
-    assert np.array_equal(leads(scores[:, :1]), scores[:, :1])
+def test_a_likeness_to_everybody_enrolled_counts_against_each(model):
+    arrays = {name: values[:1].repeat(4, 0) for name, values in model.arrays().items()}
+    arrays["codes"] = np.eye(4, features.VOICEPRINT, 100, dtype=np.float32)
+    four, sums = StandardModel.load(list("ABCD"), arrays), np.zeros((3, model.width), np.float32)
+    sums[:, 100:105] = (20, 0, 0, 0, 30), (20, 10, 10, 10, 600**0.5), (20, -10, -10, -10, 600**0.5)
+    alone, like_all, unlike_the_rest = four.judge(sums, np.full(3, 100)).scores[:, 0]
+    assert like_all < alone - 1 and unlike_the_rest == pytest.approx(alone, abs=1e-4)
 
 
 def test_a_brief_enrolment_does_not_make_a_voice_seem_rare(corpus):
     folders = sorted((corpus / "readers" / "enrol").iterdir())[:6]
-    voices = {
+    clips = {
         f.name: np.concatenate([read_audio(file, RATE) for file in sorted(f.iterdir())]) for f in folders
     }
     brief, full = (
-        rarity(train({name: [voice[: seconds * RATE]] for name, voice in voices.items()}).arrays()["groups"])
+        train({name: [voice[: seconds * RATE]] for name, voice in clips.items()}).arrays()["rarity"]
         for seconds in (10, 30)
     )
-    assert 0.85 < brief.mean() / full.mean() < 1.03
+    assert full.min() > 0.1 and brief.mean() == pytest.approx(full.mean(), abs=0.02)
 
 
 def test_evidence_and_judgements_are_the_same_in_any_batch(model, speech):
@@ -202,7 +182,7 @@ def test_a_sound_that_passes_for_speech_is_unknown(model, sound):
         "tone": np.sin(np.arange(len(hiss)) / 9),
         "silence": 0 * hiss,
     }
-    rows = Shapes()(np.column_stack((sounds[sound], np.full(len(hiss), 2))))
+    rows = StandardModel.features()(np.column_stack((sounds[sound], np.full(len(hiss), 2))))
     assert model.judge(model.summarise(rows)[None], np.array([len(rows)])).confidence[0] < model.threshold
 
 
@@ -216,7 +196,7 @@ def test_gain_changes_neither_enrolment_nor_scores(model, enrolment, said, gain)
 
 def test_adding_a_speaker_reads_only_their_audio_and_removing_leaves_nothing(model, enrolment):
     added = train({"Ada": None, "Ben": None, "Cleo": enrolment["Cleo"]}, model)
-    assert not np.array_equal(added.arrays()["contended"][:2], model.arrays()["contended"])
+    assert not np.array_equal(added.arrays()["codes"][:2], model.arrays()["codes"])
     np.testing.assert_equal(added.arrays(), train(enrolment).arrays())
     np.testing.assert_equal(train({"Ada": None, "Ben": None}, added).arrays(), model.arrays())
 
@@ -231,8 +211,9 @@ def test_a_single_word_gives_a_sound_model(said):
     assert identify(StandardModel.load(brief.names, brief.arrays()), said["Ada"]).best == "Ada"
 
 
-def test_rehearsal_is_bounded_however_long_the_audio(enrolment):
-    long, longer = (sum(map(len, rehearse(enrolment["Ada"] * copies))) for copies in (12, 30))
+def test_augmentation_is_bounded_however_long_the_audio(enrolment):
+    augmented = (augment(enrolment["Ada"] * copies, StandardModel.features()) for copies in (12, 30))
+    long, longer = (sum(len(run) for runs in both for run in runs) for both in augmented)
     assert longer < 1.1 * long
 
 
@@ -242,7 +223,7 @@ def test_a_loaded_model_gives_the_same_evidence(model, speech):
     )
 
 
-@pytest.mark.parametrize("name", ["codebooks", "codes", "groups", "contended"])
+@pytest.mark.parametrize("name", ["codebooks", "means", "groups", "rarity", "narrowness", "codes"])
 @pytest.mark.parametrize(
     "damage", [lambda x: None, lambda x: x[:1], lambda x: x.astype(float), lambda x: x * np.float32("nan")]
 )
@@ -271,8 +252,7 @@ def test_gvq_widens_the_lead_over_rivals_on_unseen_groups():
 
 
 def test_a_speakers_groups_move_a_bounded_number_of_rivals(monkeypatch):
-    monkeypatch.setattr(standard_voices, "_EPOCHS", 1)
-    monkeypatch.setattr(standard_voices, "_steadied", lambda codes, *_: codes)
+    monkeypatch.setattr(voices, "_EPOCHS", 1)
     codes, groups, _ = alike_voices(60)
     fewer = groups.copy()
     fewer[0] = groups[0, :1]

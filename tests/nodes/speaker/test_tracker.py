@@ -104,9 +104,9 @@ def test_a_word_too_short_for_an_early_verdict_still_gets_a_final_one():
 def test_a_speaker_who_was_just_heard_needs_less_evidence_for_a_minute():
     doubtful = ("Z", 7), ("A", 9), (" ", 10)
     parts = *doubtful, ("A", 60), (" ", 10), *doubtful, (" ", 61 * RATE // HOP), *doubtful
-    events = events_of(Initials("Ada"), script(*parts), threshold=0.88)
+    events = events_of(Initials("Ada"), script(*parts), threshold=0.93)
     assert [turn[0] for turn in turns_of(events)] == [None, "Ada", "Ada", None]
-    assert all((e["confidence"] >= 0.88) == bool(e["speaker"]) for e in events if e["type"] == "speaker")
+    assert all((e["confidence"] >= 0.93) == bool(e["speaker"]) for e in events if e["type"] == "speaker")
 
 
 def test_a_threshold_of_one_names_nobody_and_one_of_zero_anybody():
@@ -223,4 +223,4 @@ def test_real_speakers_are_told_apart_with_no_pause(trained, said):
     turns = list(final_verdicts(heard(trained("standard"), np.concatenate([said[name] for name in order]))))
     assert [turn["speaker"] for turn in turns] == ["Ada", "Ben", None, "Ada"]
     changes = np.cumsum([len(said[name]) for name in order[:-1]]) / RATE
-    np.testing.assert_allclose([turn["start"] for turn in turns[1:]], changes, atol=0.6)
+    np.testing.assert_allclose([turn["start"] for turn in turns[1:]], changes, atol=0.4)

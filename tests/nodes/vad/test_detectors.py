@@ -113,7 +113,7 @@ def test_it_hears_as_well_after_half_an_hour_of_noise(clips):
 
 def test_the_kernels_agree_with_the_network_that_was_trained(clips):
     torch = pytest.importorskip("torch")
-    from train.vad import Network, network_inputs
+    from train.vad.network import Network, network_inputs
 
     audio, network = np.concatenate(clips), Network()
     with neural.PARAMETERS.open("rb") as file, np.load(file) as stored, torch.no_grad():

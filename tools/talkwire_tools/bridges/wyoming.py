@@ -17,6 +17,7 @@ from wyoming.event import async_read_event, async_write_event
 from talkwire.client.asynchronous import AsyncClient
 from talkwire.errors import Refused, TalkwireError
 from talkwire.frames import Event
+from talkwire_nodes.speaker.foreground import PIECE_S, foreground_power, is_foreground
 from talkwire_tools.bridges.listener import host_and_port
 from talkwire_tools.bridges.relay import Relay
 from talkwire_tools.terminal import note
@@ -139,6 +140,32 @@ class _Command:
         self.relay = Relay(daemon, f"wyoming-{secrets.token_hex(6)}", self._hear, live=False)
         self.turns: list[Event] = []
         self.fault: TalkwireError | None = None
+        self._heard_s = 0.0
+        self._energies: defaultdict[int, float] = defaultdict(float)
+        """Of each piece of `PIECE_S`, by its number."""
+
+    def send(self, pcm: bytes, rate: int) -> None:
+        self.relay.send(pcm, rate)
+        if rate > 0 and pcm:
+            samples, size = np.frombuffer(pcm, "<i2"), 1 + rate // 50
+            for part in np.split(samples, range(size, len(samples), size)):
+                self._energies[int(self._heard_s / PIECE_S)] += float(part.var()) * len(part)
+                self._heard_s += len(part) / rate
+
+    def foreground(self) -> list[Event]:
+        """The turns, less those of much fainter talkers."""
+        spans = (range(int(turn["start"] / PIECE_S), 1 + int(turn["end"] / PIECE_S)) for turn in self.turns)
+        pieces = [[self._energies[number] for number in span] for span in spans]
+        if not pieces:
+            return []
+        loudest = foreground_power(np.concatenate(pieces))
+        return [
+            turn
+            for turn, own in zip(self.turns, pieces, strict=True)
+            if is_foreground(
+                np.percentile(own, 70), loudest
+            )  # a turn may begin with the end of another's word
+        ]
 
     def _hear(self, event: Event | TalkwireError) -> None:
         if isinstance(event, TalkwireError):
@@ -199,7 +226,7 @@ class _Session:
                 self._command, begun = _Command(self._daemon), True
             if self._command and AudioChunk.is_type(message.type):
                 with self._client.checked():
-                    self._command.relay.send(*_mono(AudioChunk.from_event(message)))
+                    self._command.send(*_mono(AudioChunk.from_event(message)))
             elif self._command and AudioStop.is_type(message.type):
                 self._command.relay.close()
             asks = message.type == "describe" or (AudioStop.is_type(message.type) and bool(self._command))
@@ -229,7 +256,7 @@ class _Session:
             await command.relay.end()
             self._command = None
             if not command.fault:
-                speaker, confidence = main_speaker(command.turns)
+                speaker, confidence = main_speaker(command.foreground())
             elif self._proxy.drop_strangers:
                 raise Refused("daemon", f"a command is dropped, as its speaker is not known: {command.fault}")
             else:

@@ -1,6 +1,8 @@
 """Enrolment speech as it might be heard later: in rooms and noise, by other microphones, by telephone."""
 
+import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -9,13 +11,13 @@ from talkwire.frames import Floats
 from talkwire_nodes import front_end
 from talkwire_nodes.framing import SPEECH
 from talkwire_nodes.speaker.model import RATE
-from talkwire_nodes.speaker.standard_features import Shapes
+from talkwire_nodes.stage import Stage
 
 LINE_TOP_HZ = 3900
 """Up to here a line carries the noise of its quantiser."""
 _PIECE = 1 << 15  # samples
 _MOST_PIECES = 48  # as recorded, which bounds the time that a speaker takes
-_REHEARSALS = 66
+_COPIES = 48
 _PLACES = (
     "noise",
     "room",
@@ -35,24 +37,33 @@ _OCTAVES = np.log2(1 + _HZ / 100)
 _TIME_S = np.arange(_PIECE, dtype=np.float32) / RATE
 
 
-def rehearse(clips: Sequence[Floats]) -> list[Floats]:
-    """Runs of speech feature rows: each piece as it is, then in other places. The places never vary."""
+class Enrolment(NamedTuple):
+    """Runs of speech feature rows, each of about 2 s and heard in one place, in the order of the words."""
+
+    recorded: list[Floats]
+    augmented: list[Floats]
+
+
+def augment(clips: Sequence[Floats], features: Stage) -> Enrolment:
+    """The places of the copies never vary, so the same audio always gives the same model."""
     marked = (front_end.mark("standard", clip) for clip in clips)
-    utterances = np.concatenate([np.empty((0, 2), np.float32), *(clip[clip[:, 1] != 0] for clip in marked)])
-    if not len(utterances):
-        return []
-    count = -(-len(utterances) // _PIECE)
-    begins = np.linspace(0, max(0, len(utterances) - _PIECE), min(count, _MOST_PIECES)).astype(int)
-    pieces = [np.resize(utterances[begin : begin + _PIECE], (_PIECE, 2)) for begin in begins]
-    shapes, runs = Shapes(), []
-    for i, recorded in enumerate(pieces):
-        for number in (None, *range(i, _REHEARSALS, len(pieces))):
-            piece = recorded.copy()
-            if number is not None:
-                piece[:, 0] = _elsewhere(np.random.default_rng(number), piece[:, 0], number)
-            rows = shapes(piece)
-            runs.append(rows[rows[:, 0] == SPEECH])
-    return [run for run in runs if len(run)]
+    speech = np.concatenate([np.empty((0, 2), np.float32), *(clip[clip[:, 1] == SPEECH] for clip in marked)])
+    if len(speech) < 2:
+        return Enrolment([], [])
+    pieces = [piece for half in np.array_split(speech, 2) for piece in _pieces(half)]
+    enrolment = Enrolment(list(map(features, pieces)), [])
+    for number in range(_COPIES):
+        copy = pieces[number * len(pieces) // _COPIES].copy()
+        copy[:, 0] = _elsewhere(np.random.default_rng(number), copy[:, 0], number)
+        enrolment.augmented.append(features(copy))
+    return enrolment
+
+
+def _pieces(speech: Floats) -> list[Floats]:
+    """Spread evenly over the speech. Less than one is repeated."""
+    count = min(math.ceil(len(speech) / _PIECE), _MOST_PIECES // 2)
+    begins = np.linspace(0, max(0, len(speech) - _PIECE), count).astype(int)
+    return [np.resize(speech[begin : begin + _PIECE], (_PIECE, 2)) for begin in begins]
 
 
 def _elsewhere(rng: Generator, samples: Floats, number: int) -> Floats:

@@ -1,6 +1,7 @@
 """Labelled scenes for the detector: talkers, sounds and steady noise, mixed at random."""
 
 from collections.abc import Sequence
+from typing import TypeVar
 
 import numpy as np
 import scipy.ndimage
@@ -10,10 +11,13 @@ from talkwire.frames import Floats
 from talkwire_nodes.speaker.model import RATE
 from talkwire_nodes.vad.marker import Flags
 from talkwire_nodes.vad.neural import HOP
-from train import augment, sounds
+from train import augment
 from train.augment import excerpt, log_uniform, rms
-from train.vad_labels import asides
+from train.corpus import Archive
+from train.vad import sounds
+from train.vad.material import Material
 
+Item = TypeVar("Item")
 _NOISE_WEIGHT = 4
 """Of a hop far from any speech: an error there opens an utterance, and costs its whole hangover."""
 _NEAR_HOPS = 12
@@ -38,22 +42,21 @@ def _weights(voices: Floats, rest: Floats, labels: Flags) -> Floats:
 class Scenes:
     """Varies each recording once, which is the costly part, and then mixes any number of scenes from them."""
 
-    def __init__(
-        self, rng: Generator, speech: Sequence[tuple[Floats, Flags]], noises: Sequence[Floats]
-    ) -> None:
+    def __init__(self, rng: Generator, audio: Archive, material: Material) -> None:
         self.rng = rng
-        self.rooms = [augment.room_response(rng) for _ in range(60)]
-        self.talkers = [self._talker(*clip) for clip in speech]
-        self.shares = np.sqrt([len(clip) for clip, _ in speech])  # the children's clips are short and many
+        self.rooms = [augment.any_room(rng, audio) for _ in range(100)]
+        self.talkers = [self._talker(*self._pick(material.speech)) for _ in range(600)]
+        self.shares = np.sqrt([len(clip) for clip, _ in self.talkers])  # single words are short and many
         self.shares /= self.shares.sum()
-        self.recorded = [self._recorded(clip) for clip in noises for _ in range(8)]
-        self.synthetic = [self._placed(sounds.synthetic(rng), 0.6) for _ in range(400)]
-        between = [sound for clip in speech for sound in asides(*clip)]
-        self.asides = [self._aside(self._pick(between)) for _ in range(500)]
+        self.recorded = [self._recorded(self._pick(material.noises)) for _ in range(400)]
+        self.music = [self._music(self._pick(material.music)) for _ in range(150)]
+        self.babble = [self._babble() for _ in range(20)]
+        self.synthetic = [self._placed(sounds.synthetic(rng), 0.6) for _ in range(300)]
+        self.asides = [self._aside(self._pick(material.asides)) for _ in range(600)]
         self.textures = [
-            self._placed(sounds.ripple(rng, augment.coloured_noise(rng, 7 * RATE)), 0) for _ in range(80)
+            self._placed(sounds.ripple(rng, augment.coloured_noise(rng, 7 * RATE)), 0) for _ in range(50)
         ]
-        self.steady = [self._placed(sounds.room_tone(rng, 8 * RATE), 0) for _ in range(80)]
+        self.steady = [self._placed(sounds.room_tone(rng, 8 * RATE), 0) for _ in range(50)]
 
     def _placed(self, sound: Floats, room_share: float) -> Floats:
         if self.rng.random() < room_share:
@@ -68,18 +71,28 @@ class Scenes:
         return voice[: hops * HOP] / rms(voice), labels[np.minimum(source, len(labels) - 1)]
 
     def _recorded(self, clip: Floats) -> Floats:
-        sound = augment.speed(clip, log_uniform(self.rng, 0.65, 1.5))
-        sound = sound[::-1] if self.rng.random() < 0.15 else sound
-        sound = sounds.warp(self.rng, sound) if self.rng.random() < 0.35 else sound
-        sound = sounds.ripple(self.rng, sound) if self.rng.random() < 0.35 else sound
+        sound = clip[::-1] if self.rng.random() < 0.1 else clip
+        sound = sounds.warp(self.rng, sound) if self.rng.random() < 0.3 else sound
+        sound = sounds.ripple(self.rng, sound) if self.rng.random() < 0.25 else sound
         return self._placed(augment.microphone(self.rng, sound, 8), 0.3)
+
+    def _music(self, piece: Floats) -> Floats:
+        piece = augment.speed(piece, self.rng.uniform(0.8, 1.25))
+        return self._placed(augment.microphone(self.rng, piece, 6), 0.5)
+
+    def _babble(self) -> Floats:
+        """So many distant talkers that none can be followed, which is not speech."""
+        voices = [
+            excerpt(self.rng, self._pick(self.talkers)[0], 7 * RATE) for _ in range(self.rng.integers(12, 30))
+        ]
+        return self._placed(np.sum(voices, 0), 1)
 
     def _aside(self, clip: Floats) -> Floats:
         sound = augment.speed(clip, log_uniform(self.rng, 0.5, 1.3))
         sound = sounds.ripple(self.rng, sound) if self.rng.random() < 0.3 else sound
         return self._placed(augment.microphone(self.rng, sound, 8), 0.5)
 
-    def _pick(self, pool: Sequence[Floats]) -> Floats:
+    def _pick(self, pool: Sequence[Item]) -> Item:
         return pool[int(self.rng.integers(len(pool)))]
 
     def scene(self, hops: int) -> tuple[Floats, Flags, Floats]:
@@ -93,9 +106,10 @@ class Scenes:
         voices = audio.copy()
         sounds_db = rng.uniform(-25, 3) if labels.any() else 0
         kind = rng.random() * (1.4 if labels.any() else 1)
-        if kind < 0.45:
+        if kind < 0.56:
+            pools = self.recorded, self.music, self.textures, self.babble
             for under_db in (3, rng.uniform(3, 15))[: rng.choice([1, 1, 2])]:
-                sound = self._pick(self.recorded if rng.random() < 0.8 else self.textures)
+                sound = self._pick(pools[rng.choice(4, p=(0.52, 0.35, 0.09, 0.04))])
                 audio += excerpt(rng, sound, len(audio)) * _gain(sounds_db - under_db)
         elif kind < 1:
             self._scatter(audio, sounds_db)
@@ -141,7 +155,7 @@ class Scenes:
         """Sounds one after another: the same again and again, or all different."""
         rng = self.rng
         repeats, pause_s = rng.random() < 0.4, log_uniform(rng, 0.05, 2)
-        pools, shares = (self.synthetic, self.asides, self.recorded), rng.dirichlet((1.5, 1, 0.7))
+        pools, shares = (self.synthetic, self.asides, self.recorded), rng.dirichlet((1.4, 1.2, 0.6))
         at, sound = rng.choice([0, int(rng.integers(len(audio) // 2))]), None
         while at < len(audio):
             if sound is None or not repeats:

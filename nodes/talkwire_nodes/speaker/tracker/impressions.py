@@ -6,8 +6,8 @@ import numpy as np
 
 from talkwire.frames import Batch, Floats
 from talkwire_nodes.framing import SPEECH
-from talkwire_nodes.speaker.ledger import STEP_FRAMES
 from talkwire_nodes.speaker.model import Model
+from talkwire_nodes.speaker.tracker.running_sums import STEP_FRAMES
 
 _EVERY = 4 * STEP_FRAMES
 """Speech frames from one impression to the next; half as many until an utterance has filled the context."""

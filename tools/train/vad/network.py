@@ -1,30 +1,24 @@
-"""Trains the default VAD on background/, noise/train and synthetic sounds: `python -m train.vad`.
+"""The detector's network in PyTorch, and its training."""
 
-With `--hold-out`, some speakers and noises are kept back, and the errors on them are printed instead of the
-parameters being shipped. Settings are chosen by those figures.
-"""
-
-import argparse
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
-from librosa.effects import time_stretch
 from numpy.random import Generator
 
 from talkwire.frames import Batch, Floats
 from talkwire_nodes.framing import Framer
 from talkwire_nodes.speaker.model import RATE
 from talkwire_nodes.vad import neural
-from talkwire_nodes.vad.marker import Flags
 from talkwire_nodes.vad.neural import CELLS, HOP, INPUTS, LAG, NARROW, WIDE, WINDOW
-from train import augment
-from train.scenes import Scenes
-from train.vad_labels import label
+from train import augment, recipe
+from train.corpus import Archive
+from train.vad.material import Material
+from train.vad.scenes import Scenes
 
-SCENE_HOPS, SCENES_PER_ROUND, PASSES, BATCH = 400, 2048, 2, 32
+ROUNDS, SCENE_HOPS, SCENES_PER_ROUND, PASSES, BATCH = 44, 400, 2048, 2, 32
 LEARNING_RATE = 8e-3
 BAND_CENTRES_HZ = neural.FILTERS.argmax(axis=1) * RATE / WINDOW
 State = tuple[torch.Tensor, torch.Tensor]
@@ -65,26 +59,14 @@ def network_inputs(audio: Floats, colouring_db: Floats | float = 0) -> Floats:
     )
 
 
-def labelled(rng: Generator, speaker: str, clips: Sequence[Floats]) -> list[tuple[Floats, Flags]]:
-    """An adult's clips may come again at another pace: talkers draw out and hurry more than readers."""
-    paced = [
-        time_stretch(clip, rate=rng.choice([0.5, 0.6, 0.75, 1.35]), n_fft=WINDOW)
-        for clip in clips
-        if not speaker.startswith("child") and rng.random() < 0.3
-    ]
-    return [(clip, label(clip)) for clip in (*clips, *paced)]
-
-
-def examples(
-    rng: Generator, speech: Sequence[tuple[Floats, Flags]], noises: Sequence[Floats], count: int
-) -> Examples:
-    scenes, frames = Scenes(rng, speech, noises), SCENE_HOPS - WINDOW // HOP + 1
+def examples(rng: Generator, audio: Archive, material: Material, count: int) -> Examples:
+    scenes, frames = Scenes(rng, audio, material), SCENE_HOPS - WINDOW // HOP + 1
     inputs = np.empty((count, frames, INPUTS), np.float32)
     labels, weights = np.empty((2, count, frames - LAG), np.float32)
     for i in range(count):
-        audio, speaking, weight = scenes.scene(SCENE_HOPS)
+        samples, speaking, weight = scenes.scene(SCENE_HOPS)
         colouring_db = 20 * np.log10(augment.colouring(rng, BAND_CENTRES_HZ, 4))
-        inputs[i] = network_inputs(audio, colouring_db)
+        inputs[i] = network_inputs(samples, colouring_db)
         labels[i], weights[i] = speaking[: frames - LAG], weight[: frames - LAG]
     return torch.from_numpy(inputs), torch.from_numpy(labels), torch.from_numpy(weights)
 
@@ -109,55 +91,33 @@ def train_round(network: Network, optimisers: Sequence[torch.optim.Optimizer], l
 
 
 @torch.no_grad()
-def errors(network: Network, test: Examples, noises: Sequence[Floats]) -> str:
+def errors(network: Network, test: Examples) -> str:
     inputs, labels, weights = test
     called = network(inputs.transpose(0, 1))[0][LAG:].T > 0
-    alone = torch.cat([network(torch.from_numpy(network_inputs(clip))[:, None])[0] > 0 for clip in noises])
-    shares = ~called[labels * weights > 0], called[labels == 0], alone
-    return "missed {:.1%}, false {:.1%}, on noise alone {:.1%}".format(*(x.float().mean() for x in shares))
+    shares = ~called[labels * weights > 0], called[labels == 0], called[~labels.any(1)]
+    return "missed {:.1%}, false {:.1%}, where nobody talks {:.2%}".format(
+        *(x.float().mean() for x in shares)
+    )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--hold-out", action="store_true")
-    parser.add_argument("--rounds", type=int, default=40)
-    parser.add_argument("--out", type=Path, help="write the parameters here instead")
-    options = parser.parse_args()
-    torch.set_num_threads(1)
-    torch.set_flush_denormal(True)
-    torch.manual_seed(0)
-    rng = np.random.default_rng(0)
-    voices = [labelled(rng, name, clips) for name, clips in augment.background().items()]
-    noises, held_back = augment.recorded_noises(), None
-    if options.hold_out:
-        other_speech, other_noises = [clip for voice in voices[::7] for clip in voice], noises[::4]
-        held_back = examples(rng, other_speech, other_noises, 512), other_noises
-        voices, noises = (
-            [v for i, v in enumerate(voices) if i % 7],
-            [n for i, n in enumerate(noises) if i % 4],
-        )
-    speech = [clip for voice in voices for clip in voice]
-    network = Network()
-    matrices = [
-        network.wide.weight,
-        network.narrow.weight,
-        network.lstm.weight_ih_l0,
-        network.lstm.weight_hh_l0,
-    ]
+def train(audio: Archive, material: Material, checkpoint: Path) -> Network:
+    held_back = Material._make(pool[::10] for pool in material)
+    material = Material._make([item for i, item in enumerate(pool) if i % 10] for pool in material)
+    network, test = Network(), examples(np.random.default_rng(0), audio, held_back, 400)
+    lstm = network.lstm
+    matrices = [network.wide.weight, network.narrow.weight, lstm.weight_ih_l0, lstm.weight_hh_l0]
     rest = [p for p in network.parameters() if not any(p is matrix for matrix in matrices)]
     optimisers = (
         torch.optim.Muon(matrices, weight_decay=0.05, momentum=0.9, adjust_lr_fn="match_rms_adamw"),
         torch.optim.AdamW(rest, betas=(0.9, 0.98), weight_decay=0),
     )
-    for done in range(options.rounds):
+    for done in recipe.resumable(range(ROUNDS), checkpoint, network, *optimisers):
         for optimiser in optimisers:
-            optimiser.param_groups[0]["lr"] = LEARNING_RATE * min(1, 1.5 * (1 - done / options.rounds))
-        loss = train_round(network, optimisers, examples(rng, speech, noises, SCENES_PER_ROUND))
-        checked = errors(network, *held_back) if held_back else ""
-        print(f"round {done + 1}, {time.process_time():.0f} s: loss {loss:.4f} {checked}", flush=True)
-    if options.out or not options.hold_out:
-        network.save(options.out or Path(str(neural.PARAMETERS)))
-
-
-if __name__ == "__main__":
-    main()
+            optimiser.param_groups[0]["lr"] = LEARNING_RATE * min(1, 1.5 * (1 - done / ROUNDS))
+        lesson = examples(np.random.default_rng(1 + done), audio, material, SCENES_PER_ROUND)
+        loss = train_round(network, optimisers, lesson)
+        print(
+            f"round {done + 1}, {time.process_time():.0f} s: loss {loss:.4f}, {errors(network, test)}",
+            flush=True,
+        )
+    return network

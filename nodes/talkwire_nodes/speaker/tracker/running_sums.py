@@ -34,7 +34,7 @@ class Checkpoints(NamedTuple):
     """[steps * windows]. A window stops short at the start of its utterance."""
 
 
-class Ledger:
+class RunningSums:
     """The reader of `Checkpoints` files each in `totals` and `positions`, at its number modulo `HISTORY`."""
 
     def __init__(self, width: int, hop: int, windows: Ints) -> None:

@@ -1,0 +1,159 @@
+"""The default profile: GVQ codes over a network's voiceprints, with adapted codebooks as a second member.
+
+docs/accuracy.md describes the method. tools/train/speaker makes the parameters.
+"""
+
+import functools
+from collections.abc import Mapping, Sequence
+from importlib.resources import files
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from talkwire.errors import TalkwireError
+from talkwire.frames import Floats, Ints
+from talkwire_nodes.dense import TILE, product, tiled
+from talkwire_nodes.speaker.model import (
+    Judgement,
+    Model,
+    Progress,
+    Voices,
+    for_store,
+    open_set_confidence,
+    threshold_for,
+)
+from talkwire_nodes.speaker.standard import calibration, codebooks
+from talkwire_nodes.speaker.standard.augment import augment
+from talkwire_nodes.speaker.standard.features import (
+    CELLS,
+    COLUMNS,
+    DIMENSIONS,
+    HOP,
+    NARROWNESS,
+    TERMS,
+    VOICEPRINT,
+    Features,
+    Weights,
+)
+from talkwire_nodes.speaker.standard.voices import GROUPS, Voice, contend, learn
+
+PARAMETERS = files("talkwire_nodes.speaker.standard") / "parameters.npz"
+_ARRAYS = {
+    "codebooks": (np.float16, (CELLS, 1 + DIMENSIONS)),
+    "means": (np.float32, (VOICEPRINT,)),
+    "groups": (np.int8, (GROUPS, VOICEPRINT)),
+    "rarity": (np.float32, ()),
+    "narrowness": (np.float32, ()),
+    "codes": (np.float32, (VOICEPRINT,)),
+}
+"""The type and shape of a speaker's part of each: the fields of `Voice`, then the code after GVQ."""
+_LARGEST = 6e4  # far beyond what training gives, and too small for any sum to overflow
+_NO_SAY, _FULL_SAY = 8, 24  # frames of speech, between which the confidence is scaled down
+
+
+class StandardModel(Model):
+    """Scores are log odds of each speaker against a stranger."""
+
+    profile = "standard"
+    version = 7
+    hop = HOP
+    voiceprint = slice(0, VOICEPRINT)
+
+    def __init__(self, names: Sequence[str], arrays: Mapping[str, NDArray[Any]]) -> None:
+        self.names, self._arrays = tuple(names), dict(arrays)
+        self._codebooks = codebooks.by_cell(arrays["codebooks"])
+        self._codes = tiled(np.pad(arrays["codes"].T, ((1, 0), (0, 0))))
+        self._speaker_terms = calibration.speaker_terms(
+            arrays["means"], arrays["rarity"], arrays["narrowness"]
+        )
+        self._term_weights = for_store(len(names), self.background()["calibration"])
+        self.width = calibration.CODEBOOKS + TILE * len(self._codes)
+        self.threshold = threshold_for(len(names), self.background()["thresholds"])
+
+    @staticmethod
+    @functools.cache
+    def background() -> Mapping[str, Floats]:
+        """What is known of voices in general."""
+        with PARAMETERS.open("rb") as file, np.load(file) as stored:
+            return unpacked(stored)
+
+    @classmethod
+    @functools.cache
+    def _weights(cls) -> Weights:
+        return Weights(cls.background())
+
+    @classmethod
+    def features(cls) -> Features:
+        return Features(cls._weights())
+
+    @classmethod
+    def train(cls, voices: Voices, progress: Progress, kept: Self | None = None, **options: str) -> Self:
+        """Only new speakers' audio is read. GVQ is run again, as anyone's rivals may have changed."""
+        known = kept._voices() if kept else {}
+        arrays = {name: np.empty((len(voices), *shape), kind) for name, (kind, shape) in _ARRAYS.items()}
+        for number, name in enumerate(voices):
+            if (voice := known.get(name)) is None:
+                if not (enrolment := augment(voices[name], cls.features())).recorded:
+                    raise TalkwireError(f"{name}: the enrolment audio holds no speech")
+                voice = learn(enrolment, cls.background())
+            for values, own in zip(arrays.values(), voice, strict=False):
+                values[number] = own
+            progress(number + 1, len(voices))
+        return cls(list(voices), arrays | {"codes": contend(arrays["means"], arrays["groups"])})
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        return {name: values.copy() for name, values in self._arrays.items()}
+
+    @classmethod
+    def load(cls, names: Sequence[str], arrays: Mapping[str, NDArray[Any]], **options: str) -> Self:
+        for name, (kind, part) in _ARRAYS.items():
+            values, shape = arrays.get(name), (len(names), *part)
+            if (
+                values is None
+                or values.dtype != kind
+                or values.shape != shape
+                or not (np.abs(values) < _LARGEST).all()
+            ):
+                raise ValueError(f"expected finite {np.dtype(kind)} {name} of shape {shape}")
+        return cls(names, {name: arrays[name] for name in _ARRAYS})
+
+    def evidence(self, frames: Floats) -> Floats:
+        if frames.ndim != 2 or frames.shape[1] != COLUMNS:
+            raise ValueError(f"expected feature rows of shape (n, {COLUMNS}), found {frames.shape}")
+        result = np.zeros((len(frames), self.width), np.float32)
+        result[:, self.voiceprint], result[:, calibration.NARROWNESS] = (
+            frames[:, TERMS],
+            frames[:, NARROWNESS],
+        )
+        codebooks.score(
+            np.require(frames, np.float32, ["C", "W"]), self._codebooks, result, calibration.CODEBOOKS
+        )
+        return result
+
+    def judge(self, sums: Floats, frames: Ints) -> Judgement:
+        scores = self.log_odds(sums, frames, self._term_weights)
+        say = ((frames - _NO_SAY) / (_FULL_SAY - _NO_SAY)).clip(0, 1).astype(np.float32)
+        return Judgement(scores, open_set_confidence(scores) * say)
+
+    def log_odds(self, sums: Floats, frames: Ints, weights: Floats) -> Floats:
+        """The scores under these weights of the calibration's terms."""
+        sums = np.require(sums, np.float32, ["C", "W"])
+        if sums.shape != (len(frames), self.width):
+            raise ValueError(f"expected sums of shape {len(frames), self.width}, found {sums.shape}")
+        return calibration.log_odds(
+            sums, frames, product(sums, self._codes, -np.inf), self._speaker_terms, weights
+        )
+
+    def _voices(self) -> dict[str, Voice]:
+        return {
+            name: Voice(*voice) for name, *voice, _ in zip(self.names, *self._arrays.values(), strict=True)
+        }
+
+
+def unpacked(stored: Mapping[str, NDArray[Any]]) -> dict[str, Floats]:
+    """Parameters as floats. The largest are stored in 8 bits, with a step for each row."""
+    return {
+        name: np.multiply(values, stored.get(f"{name}_steps", 1), dtype=np.float32)
+        for name, values in stored.items()
+    }

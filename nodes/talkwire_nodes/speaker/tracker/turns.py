@@ -1,0 +1,88 @@
+"""Turns, and the events that report them."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from talkwire.frames import Event
+from talkwire_nodes.speaker.identify import Verdict, as_verdict
+from talkwire_nodes.speaker.model import RATE, Model
+from talkwire_nodes.speaker.tracker.presence import raised
+from talkwire_nodes.speaker.tracker.running_sums import Totals
+
+
+class Span(NamedTuple):
+    """Speech that has ended, with the model that heard it."""
+
+    model: Model
+    total: Totals
+    start: int
+    end: int
+    bonuses: dict[int, float]
+    """The log odds in favour of each speaker who was present."""
+
+
+@dataclass
+class Turn:
+    start: int
+    before: Totals | float = 0.0
+    """The utterance's totals where the turn began."""
+    owed: list[Span] = field(default_factory=list)
+    """Earlier speech whose final verdict goes out before the next event."""
+
+
+class Events:
+    """One batch's events. Its final verdicts are judged together, with one call to each model."""
+
+    def __init__(self, threshold: float | None) -> None:
+        self.written: list[Event] = []
+        self._threshold = threshold
+        self._finals: dict[Model, list[tuple[Event, Span]]] = {}
+
+    def boundary(self, kind: str, position: int) -> None:
+        self.written.append({"type": kind, "time": position / RATE})
+
+    def provisional(self, turn: Turn, position: int, found: Verdict) -> None:
+        self._speaker(position, turn.start, position, final=False).update(_fields(found))
+
+    def settle(self, turn: Turn, position: int) -> None:
+        """Write the final verdicts that the turn owes."""
+        for span in turn.owed:
+            event = self._speaker(position, span.start, span.end, final=True)
+            self._finals.setdefault(span.model, []).append((event, span))
+        turn.owed.clear()
+
+    def complete(self, current: Model) -> list[Event]:
+        """Fills in the final verdicts. Those of an earlier model name only whom `current` still knows."""
+        for model, finals in self._finals.items():
+            totals = np.array([span.total for _, span in finals])
+            scores, confidences = model.judgement(totals[:, :-1], totals[:, -1])
+            for (event, span), own, confidence in zip(finals, scores, confidences.tolist(), strict=True):
+                if span.bonuses:
+                    confidence = raised(confidence, span.bonuses.get(own.argmax(), 0.0))
+                found = as_verdict(model, own, confidence, int(span.total[-1]), self._threshold)
+                event.update(_fields(found if model is current else _among(set(current.names), found)))
+        return self.written
+
+    def _speaker(self, position: int, start: int, end: int, final: bool) -> Event:
+        span = {"final": final, "start": start / RATE, "end": end / RATE}
+        self.written.append({"type": "speaker", "time": position / RATE, **span})
+        return self.written[-1]
+
+
+def _among(names: Collection[str], found: Verdict) -> Verdict:
+    scores = {name: score for name, score in found.scores.items() if name in names}
+    if found.best not in scores:
+        found = found._replace(speaker=None, best=None, confidence=0.0)
+    return found._replace(scores=scores)
+
+
+def _fields(found: Verdict) -> Event:
+    return {
+        "speaker": found.speaker,
+        "best": found.best,
+        "confidence": found.confidence,
+        "scores": found.scores,
+    }

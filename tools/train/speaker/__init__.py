@@ -1,0 +1,1 @@
+"""The recipe for the standard profile: `python -m train.speaker`."""

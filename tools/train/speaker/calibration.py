@@ -1,0 +1,130 @@
+"""The weights of the calibration's terms and the thresholds, for each size of store."""
+
+import pickle
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.special
+from numpy.typing import NDArray
+from sklearn.linear_model import LogisticRegression
+
+from talkwire.frames import Floats, Ints
+from talkwire_nodes.speaker.identify import speech_runs
+from talkwire_nodes.speaker.model import STORES, open_set_confidence
+from talkwire_nodes.speaker.standard import StandardModel, unpacked
+from talkwire_nodes.speaker.standard.calibration import CODEBOOKS, TERMS
+from train.corpus import Archive
+from train.speaker import households
+
+PRIOR = 0.1
+"""The weight of targets in the fit."""
+STRANGERS_NAMED = 0.04
+"""At the threshold, averaged over the hard households, where strangers share a language or a channel."""
+_LEAST_FRAMES, _LEAST_STRANGERS, _STRANGERS_WINDOWS = 10, 4, 250
+
+
+class Heard(NamedTuple):
+    """A household of all the held-back people, and its model's evidence for each window."""
+
+    corpora: NDArray[np.str_]
+    """Of each person."""
+    arrays: dict[str, NDArray[Any]]
+    sums: Floats
+    frames: Ints
+    speakers: Ints
+    conditions: NDArray[np.str_]
+    seconds: Floats
+
+
+class Trials(NamedTuple):
+    """Against one store, by its speakers and by strangers from the same corpus."""
+
+    household: tuple[str, str]
+    """The channel of enrolment, and the corpus."""
+    terms: Floats
+    """[trials, speakers, terms], of which the log odds are a weighted sum."""
+    own: NDArray[np.bool_]
+    """[trials, speakers]: who was talking, if any of them."""
+    conditions: NDArray[np.str_]
+    seconds: Floats
+
+
+def uncalibrated(stored: Mapping[str, NDArray[Any]]) -> type[StandardModel]:
+    parameters = unpacked(stored) | {
+        "calibration": np.zeros((len(STORES), TERMS)),
+        "thresholds": np.ones(len(STORES)),
+    }
+    return type("Uncalibrated", (StandardModel,), {"background": staticmethod(lambda: parameters)})
+
+
+def hear(stored: Mapping[str, NDArray[Any]], audio: Archive, path: Path) -> None:
+    kind, people, heard = uncalibrated(stored), households.people(audio), {}
+    for channel in households.CHANNELS:
+        enrolments, trials = households.household(audio, people, channel)
+        model = kind.train({str(i): [clip] for i, clip in enumerate(enrolments)}, lambda done, total: None)
+        rows = [
+            (model.summarise(run.rows), len(run.rows), trial.speaker, trial.condition, trial.seconds)
+            for trial in trials
+            for run in speech_runs(kind, [trial.samples])
+            if len(run.rows) >= _LEAST_FRAMES
+        ]
+        corpora = np.array([person.corpus for person in people])
+        heard[channel] = Heard(corpora, model.arrays(), *map(np.array, zip(*rows, strict=True)))
+    path.write_bytes(pickle.dumps(heard))
+
+
+def fit(stored: Mapping[str, NDArray[Any]], heard: Mapping[str, Heard]) -> dict[str, Floats]:
+    kind, weights, thresholds = uncalibrated(stored), [], []
+    for size in STORES:
+        sets = [some for channel, own in heard.items() for some in _stores(kind, channel, own, size)]
+        weights.append(_weights(sets))
+        thresholds.append(_threshold(sets, weights[-1]))
+        print(f"{size} enrolled: threshold {thresholds[-1]}, weights {weights[-1].round(2)}")
+    return {"calibration": np.array(weights), "thresholds": np.array(thresholds, np.float32)}
+
+
+def _stores(kind: type[StandardModel], channel: str, heard: Heard, size: int) -> Iterator[Trials]:
+    """Stores of this size, or of at least half of it where a corpus has too few people."""
+    rng = np.random.default_rng(0)
+    everyone = kind.load([str(i) for i in range(len(heard.corpora))], heard.arrays)
+    for corpus in np.unique(heard.corpora).tolist():
+        people = np.flatnonzero(heard.corpora == corpus)
+        theirs, count = np.isin(heard.speakers, people), min(size, len(people) - _LEAST_STRANGERS)
+        for number in range(max(8, round(len(people) / size**0.5)) if 2 * count >= size else 0):
+            members = (
+                people[[number % len(people)]] if size == 1 else rng.choice(people, count, replace=False)
+            )
+            store = kind.train(dict.fromkeys(map(str, members), ()), lambda done, total: None, everyone)
+            some = theirs & (rng.random(len(theirs)) * theirs.sum() < _STRANGERS_WINDOWS)
+            rows = np.flatnonzero(np.isin(heard.speakers, members) | some)
+            sums = heard.sums[np.ix_(rows, np.r_[:CODEBOOKS, CODEBOOKS + members])]
+            sums = np.pad(sums, ((0, 0), (0, store.width - sums.shape[1])))
+            terms = [store.log_odds(sums, heard.frames[rows], one) for one in np.eye(TERMS, dtype=np.float32)]
+            own = heard.speakers[rows, None] == members
+            yield Trials(
+                (channel, corpus), np.stack(terms, 2), own, heard.conditions[rows], heard.seconds[rows]
+            )
+
+
+def _weights(sets: Sequence[Trials]) -> Floats:
+    """By logistic regression. The first term is the constant."""
+    own = np.concatenate([some.own.ravel() for some in sets])
+    terms = np.concatenate([some.terms.reshape(some.own.size, -1) for some in sets]).astype(np.float64)
+    shares = np.where(own, PRIOR / own.mean(), (1 - PRIOR) / (1 - own.mean()))
+    fitted = LogisticRegression(C=1e3, solver="newton-cholesky").fit(terms[:, 1:], own, shares)
+    return np.r_[fitted.intercept_ - scipy.special.logit(PRIOR), fitted.coef_[0]].astype(np.float32)
+
+
+def _threshold(sets: Sequence[Trials], weights: Floats) -> float:
+    """The least that few enough strangers reach at 1 s and 3 s. Common Voice's are too easy to count."""
+    hard: dict[tuple[str, str], list[Floats]] = {}
+    for some in sets:
+        if some.household[1] != "commonvoice":
+            unchanged = ("telephone",) if some.household[0] == "telephone" else ("same day", "other day")
+            strangers = ~some.own.any(1) & np.isin(some.seconds, (1, 3)) & np.isin(some.conditions, unchanged)
+            hard.setdefault(some.household, []).append(open_set_confidence(some.terms[strangers] @ weights))
+    candidates = np.arange(1, 100) / 100
+    named = np.mean([(np.concatenate(own)[:, None] >= candidates).mean(0) for own in hard.values()], 0)
+    return float(candidates[np.argmax(named <= STRANGERS_NAMED)])

@@ -1,0 +1,1 @@
+"""The recipe for the default VAD: `python -m train.vad`."""
