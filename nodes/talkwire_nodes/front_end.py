@@ -8,10 +8,10 @@ import numpy as np
 
 from talkwire import node
 from talkwire.frames import AUDIO, FEATURES, MARKED, Batch, Floats, Format
-from talkwire_nodes.bandlimit import BandLimit
-from talkwire_nodes.mfcc import Mfcc, Taper
+from talkwire_nodes.dsp.bandlimit import BandLimit
+from talkwire_nodes.dsp.mfcc import Mfcc, Taper
+from talkwire_nodes.jit.stage import Stage, StageNode
 from talkwire_nodes.speaker.model import RATE, Profile, model_class
-from talkwire_nodes.stage import Stage, StageNode
 from talkwire_nodes.vad.energy import EnergyVad
 from talkwire_nodes.vad.marker import Vad
 from talkwire_nodes.vad.neural import NeuralVad

@@ -9,9 +9,9 @@ import numpy as np
 from talkwire import node
 from talkwire.errors import TalkwireError
 from talkwire.frames import AUDIO, Batch, Floats, Format, Ints, Stream, convert_position
-from talkwire_nodes.kernel import kernel
-from talkwire_nodes.lanes import WIDTH, aligned, fma, load, splat, total
-from talkwire_nodes.stage import Stage
+from talkwire_nodes.jit.kernel import kernel
+from talkwire_nodes.jit.lanes import WIDTH, aligned, fma, load, splat, total
+from talkwire_nodes.jit.stage import Stage
 
 MIN_RATE, MAX_RATE = 1_000, 384_000
 _KAISER_BETA = 7.86  # an 80 dB stop band

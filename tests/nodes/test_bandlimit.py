@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import scipy.signal
 
-from talkwire_nodes.bandlimit import BandLimit
+from talkwire_nodes.dsp.bandlimit import BandLimit
 
 NOISE = np.random.default_rng(0).uniform(-1, 1, 9000).astype(np.float32)
 

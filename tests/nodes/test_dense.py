@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 
-from talkwire_nodes.dense import TILE, dense, product, tiled
+from talkwire_nodes.jit.dense import TILE, dense, product, tiled
 
 
 @pytest.mark.parametrize("outputs", [1, 32, 37, 200])
@@ -42,7 +42,7 @@ def test_a_layer_reads_and_writes_only_where_it_is_told():
 
 def test_a_cpu_with_narrow_vectors_gives_the_same_outputs(tmp_path):
     program = (
-        "import numpy as np, sys; from talkwire_nodes.dense import product, tiled; "
+        "import numpy as np, sys; from talkwire_nodes.jit.dense import product, tiled; "
         "x, w = np.random.default_rng(0).standard_normal((2, 101, 100), np.float32); "
         "np.save(sys.argv[1], product(x, tiled(w), 0.0))"
     )

@@ -4,9 +4,9 @@ import pytest
 
 from talkwire.frames import AUDIO, MARKED, Batch, Block, Stream
 from talkwire_nodes import front_end
-from talkwire_nodes.bandlimit import BandLimit
+from talkwire_nodes.dsp.bandlimit import BandLimit
+from talkwire_nodes.dsp.mfcc import Mfcc
 from talkwire_nodes.front_end import BandLimitNode, MfccNode, VadNode, WideBand
-from talkwire_nodes.mfcc import Mfcc
 from talkwire_nodes.vad.energy import EnergyVad
 from talkwire_nodes.vad.neural import NeuralVad
 

@@ -9,7 +9,7 @@ import pytest
 PROGRAM = """
 import logging, sys
 import numpy as np
-from talkwire_nodes.kernel import kernel
+from talkwire_nodes.jit.kernel import kernel
 
 @kernel()
 def doubled(x):

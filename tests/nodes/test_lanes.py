@@ -6,7 +6,18 @@ import numba
 import numpy as np
 import pytest
 
-from talkwire_nodes.lanes import aligned, load, log, maximum, minimum, splat, spread, store, total, transpose
+from talkwire_nodes.jit.lanes import (
+    aligned,
+    load,
+    log,
+    maximum,
+    minimum,
+    splat,
+    spread,
+    store,
+    total,
+    transpose,
+)
 
 
 def test_transpose_gives_the_columns():
@@ -70,7 +81,7 @@ def test_aligned_copies_begin_on_a_cache_line():
 def test_numbas_bounds_check_covers_the_last_lane():
     code = """
 import numba, numpy as np
-from talkwire_nodes.lanes import load, total
+from talkwire_nodes.jit.lanes import load, total
 read = numba.njit(lambda a, i: total(load(a, i)))
 print(read(np.ones(9, np.float32), 1))
 read(np.ones(9, np.float32), 2)

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import scipy.signal
 
-from talkwire_nodes.mfcc import Mfcc
+from talkwire_nodes.dsp.mfcc import Mfcc
 
 TIME_S = np.arange(12_000) / 16_000
 SOUND = (

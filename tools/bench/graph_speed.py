@@ -25,7 +25,7 @@ from talkwire.protocol import to_pcm16
 from talkwire.run import Run
 from talkwire_nodes import front_end
 from talkwire_nodes.audio.files import BLOCK_SAMPLES, AudioFile
-from talkwire_nodes.bandlimit import BandLimit
+from talkwire_nodes.dsp.bandlimit import BandLimit
 from talkwire_nodes.speaker.model import RATE
 from talkwire_nodes.speaker.paper import CODES, COEFFICIENTS
 from talkwire_nodes.speaker.store import Store

@@ -15,7 +15,7 @@ from bench import speaker_trials
 from bench.report import against, publish, table
 from bench.speaker_systems import Resemblyzer, Talkwire, cached
 from bench.speaker_trials import CONDITIONS, STRANGER, Trial
-from talkwire_nodes.speaker.encoder import Encoder
+from talkwire_nodes.speaker.committee.encoder import Encoder
 from talkwire_tools.resemblyzer import convert
 
 Outcomes = NDArray[np.void]

@@ -12,8 +12,8 @@ import webrtcvad
 
 from bench.report import CORPUS, against, cpu_seconds, hardware, publish, table
 from talkwire.frames import Floats
-from talkwire_nodes.bandlimit import BandLimit
-from talkwire_nodes.framing import SPEECH
+from talkwire_nodes.dsp.bandlimit import BandLimit
+from talkwire_nodes.dsp.framing import SPEECH
 from talkwire_nodes.speaker.model import RATE
 from talkwire_nodes.vad.energy import EnergyVad
 from talkwire_nodes.vad.marker import Flags

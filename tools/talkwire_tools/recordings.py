@@ -8,8 +8,8 @@ import numpy as np
 from talkwire.errors import TalkwireError
 from talkwire.frames import Floats
 from talkwire_nodes.audio.files import AudioFile
-from talkwire_nodes.speaker import enrol
 from talkwire_nodes.speaker.model import RATE
+from talkwire_nodes.speaker.store import enrol
 from talkwire_tools.terminal import note
 
 _AUDIO_SUFFIXES = {

@@ -20,8 +20,8 @@ from talkwire_nodes.codec.standard.model import (
 )
 from talkwire_nodes.codec.standard.packet import CLASS_MEANS, code_packet, echo_of
 from talkwire_nodes.codec.standard.range_coder import CODER, begin
-from talkwire_nodes.kernel import kernel
-from talkwire_nodes.lanes import store
+from talkwire_nodes.jit.kernel import kernel
+from talkwire_nodes.jit.lanes import store
 
 EVERYONE = (*MEMBERS, "rbf", "adaptation")
 _STEPS, _BATCH = 1500, 2048

@@ -13,7 +13,7 @@ from talkwire_nodes.codec.standard.model import MAX_ORDER
 from talkwire_nodes.codec.standard.packet import PACKET
 from talkwire_nodes.codec.standard.pitch import TERMS
 from talkwire_nodes.codec.standard.tuning import CHOICES, Choices, tabulate
-from talkwire_nodes.kernel import kernel
+from talkwire_nodes.jit.kernel import kernel
 
 TRACE = record(
     packet=PACKET,

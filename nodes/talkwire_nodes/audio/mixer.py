@@ -3,7 +3,7 @@
 import numpy as np
 
 from talkwire.frames import Floats
-from talkwire_nodes.kernel import kernel
+from talkwire_nodes.jit.kernel import kernel
 
 _WINDOW_S = 0.01
 _MEMORY_S = 1.0

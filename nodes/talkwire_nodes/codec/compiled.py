@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from talkwire_nodes.kernel import kernel
+from talkwire_nodes.jit.kernel import kernel
 
 Record = Any
 """For annotations: one element of a structured array."""

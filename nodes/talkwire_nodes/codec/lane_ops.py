@@ -8,7 +8,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from talkwire_nodes.lanes import _FLOATS, _INTEGERS, _LANES, WIDTH, _shuffle
+from talkwire_nodes.jit.lanes import _FLOATS, _INTEGERS, _LANES, WIDTH, _shuffle
 
 _INDEX = ir.IntType(32)
 

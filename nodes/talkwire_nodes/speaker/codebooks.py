@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from talkwire.frames import Floats, Ints
-from talkwire_nodes.kernel import kernel
-from talkwire_nodes.lanes import WIDTH, Lanes, fma, load, minimum, splat, spread, store
+from talkwire_nodes.jit.kernel import kernel
+from talkwire_nodes.jit.lanes import WIDTH, Lanes, fma, load, minimum, splat, spread, store
 from talkwire_nodes.speaker.short_codes import ShortCodes
 
 TILE = 3 * WIDTH

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from talkwire.frames import Floats, Ints
-from talkwire_nodes.kernel import kernel
+from talkwire_nodes.jit.kernel import kernel
 from talkwire_nodes.speaker.codebooks import TILE, Codebooks, fill_distortions, nearest_code
 from talkwire_nodes.speaker.model import Progress
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from talkwire.frames import Batch, Floats
 from talkwire_nodes import front_end
-from talkwire_nodes.framing import SPEECH, Framer
+from talkwire_nodes.dsp.framing import SPEECH, Framer
 from talkwire_nodes.speaker.foreground import PIECE_S, foreground_power, is_foreground, piece_powers
 from talkwire_nodes.speaker.model import RATE, Model
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from talkwire.frames import Floats, Ints
-from talkwire_nodes.stage import Stage
+from talkwire_nodes.jit.stage import Stage
 
 RATE = 16_000
 STORES = (1, 4, 24)

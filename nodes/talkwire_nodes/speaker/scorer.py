@@ -11,10 +11,10 @@ from msgspec import Meta
 from talkwire import node
 from talkwire.errors import TalkwireError
 from talkwire.frames import EVENTS, FEATURES, Batch, Event, Format, Stream
-from talkwire_nodes.framing import SPEECH
+from talkwire_nodes.dsp.framing import SPEECH
 from talkwire_nodes.speaker.model import RATE, Model, Profile, model_class
-from talkwire_nodes.speaker.removals import being_removed
 from talkwire_nodes.speaker.store import Store
+from talkwire_nodes.speaker.store.removals import being_removed
 from talkwire_nodes.speaker.tracker import Tracker
 from talkwire_nodes.speaker.tracker.running_sums import STEP_FRAMES
 

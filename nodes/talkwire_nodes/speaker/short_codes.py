@@ -19,8 +19,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from talkwire.frames import Floats, Ints
-from talkwire_nodes.kernel import kernel
-from talkwire_nodes.lanes import (
+from talkwire_nodes.jit.kernel import kernel
+from talkwire_nodes.jit.lanes import (
     WIDTH,
     Lanes,
     aligned,

@@ -3,9 +3,9 @@
 import numpy as np
 
 from talkwire.frames import Floats, Ints
-from talkwire_nodes.framing import Frames
-from talkwire_nodes.kernel import kernel
-from talkwire_nodes.lanes import WIDTH, fma, load, splat, total
+from talkwire_nodes.dsp.framing import Frames
+from talkwire_nodes.jit.kernel import kernel
+from talkwire_nodes.jit.lanes import WIDTH, fma, load, splat, total
 from talkwire_nodes.vad.marker import Flags, Vad
 
 _WINDOW, _HOP = 320, 160

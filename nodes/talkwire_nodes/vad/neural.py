@@ -10,10 +10,11 @@ from importlib.resources import files
 import numpy as np
 
 from talkwire.frames import Floats, Ints
-from talkwire_nodes.dense import dense, product, tiled
-from talkwire_nodes.framing import Frames
-from talkwire_nodes.kernel import kernel
-from talkwire_nodes.lanes import (
+from talkwire_nodes.dsp.framing import Frames
+from talkwire_nodes.dsp.spectrum import FLOOR_DB, Filterbank, cosine_taper, mel_filters
+from talkwire_nodes.jit.dense import dense, product, tiled
+from talkwire_nodes.jit.kernel import kernel
+from talkwire_nodes.jit.lanes import (
     WIDTH,
     Lanes,
     aligned,
@@ -26,7 +27,6 @@ from talkwire_nodes.lanes import (
     total,
 )
 from talkwire_nodes.speaker.model import RATE
-from talkwire_nodes.spectrum import FLOOR_DB, Filterbank, cosine_taper, mel_filters
 from talkwire_nodes.vad.marker import Flags, Vad
 
 WINDOW, HOP, BANDS, PERIODS = 512, 256, 48, 40

@@ -5,7 +5,7 @@ from talkwire.errors import TalkwireError
 from talkwire.frames import Batch
 from talkwire_nodes import front_end
 from talkwire_nodes.audio.files import read_audio
-from talkwire_nodes.bandlimit import BandLimit
+from talkwire_nodes.dsp.bandlimit import BandLimit
 from talkwire_nodes.resample import Resampler
 from talkwire_nodes.speaker.identify import identify
 from talkwire_nodes.speaker.model import RATE, STORES, unit

@@ -17,7 +17,7 @@ from talkwire_nodes.audio.files import read_audio
 from talkwire_nodes.resample import Resampler
 from talkwire_nodes.speaker.identify import identify
 from talkwire_nodes.speaker.store import Store
-from talkwire_nodes.speaker.store_file import Clip
+from talkwire_nodes.speaker.store.file import Clip
 from talkwire_tools import demo_audio
 
 FROZEN = Path(__file__).with_name("store-version-1.db")

@@ -3,7 +3,7 @@ import pytest
 import scipy.signal
 import soundfile
 
-from talkwire_nodes.bandlimit import BandLimit
+from talkwire_nodes.dsp.bandlimit import BandLimit
 from talkwire_nodes.vad import neural
 from talkwire_nodes.vad.energy import EnergyVad
 from talkwire_nodes.vad.neural import NeuralVad

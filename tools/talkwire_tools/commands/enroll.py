@@ -49,8 +49,7 @@ def enroll(
     json: Json = False,
 ) -> None:
     """Teach Talkwire a voice, from files or the microphone."""
-    from talkwire_nodes.speaker import enrol
-    from talkwire_nodes.speaker.store import Store
+    from talkwire_nodes.speaker.store import Store, enrol
     from talkwire_tools.recordings import Recordings, audio_files, by_speaker
 
     if [bool(files), mic, folder is not None].count(True) != 1 or (name is None) != (folder is not None):

@@ -7,7 +7,7 @@ import scipy.linalg
 import torch
 
 from talkwire.frames import Batch, Floats
-from talkwire_nodes.framing import SPEECH
+from talkwire_nodes.dsp.framing import SPEECH
 from talkwire_nodes.speaker.codebooks import Codebooks
 from talkwire_nodes.speaker.gvq import lbg
 from talkwire_nodes.speaker.standard import features

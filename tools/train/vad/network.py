@@ -9,7 +9,7 @@ import torch
 from numpy.random import Generator
 
 from talkwire.frames import Batch, Floats
-from talkwire_nodes.framing import Framer
+from talkwire_nodes.dsp.framing import Framer
 from talkwire_nodes.speaker.model import RATE
 from talkwire_nodes.vad import neural
 from talkwire_nodes.vad.neural import CELLS, HOP, INPUTS, LAG, NARROW, WIDE, WINDOW

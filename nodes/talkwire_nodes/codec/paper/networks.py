@@ -8,7 +8,7 @@ import numpy as np
 
 from talkwire_nodes.codec.compiled import Array, Record, f32, inlined, inner, record
 from talkwire_nodes.codec.lane_ops import if_less
-from talkwire_nodes.lanes import Lanes, load, maximum, minimum, splat, spread, store, total
+from talkwire_nodes.jit.lanes import Lanes, load, maximum, minimum, splat, spread, store, total
 
 ORDER = 10
 FRAME = 200

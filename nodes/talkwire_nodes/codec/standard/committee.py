@@ -9,7 +9,7 @@ import numpy as np
 
 from talkwire_nodes.codec.compiled import Record, inlined
 from talkwire_nodes.codec.lane_ops import if_less, lane, octaves
-from talkwire_nodes.lanes import Lanes, load, maximum, splat, total
+from talkwire_nodes.jit.lanes import Lanes, load, maximum, splat, total
 
 MEMBERS = ("sample", "samples", "delta", "deltas", "fast mean", "slow mean", "pitch echo", "bias")
 _INPUTS = np.array((0, 0, 1, 1, 0, 0, 2, 3), np.float32)

@@ -49,7 +49,7 @@ from talkwire_nodes.codec.standard.synthesis import (
 )
 from talkwire_nodes.codec.standard.trellis import TRELLIS, search
 from talkwire_nodes.codec.standard.tuning import CHOICES, tunings
-from talkwire_nodes.lanes import load, splat, store
+from talkwire_nodes.jit.lanes import load, splat, store
 
 _SIGNAL = ("f4", HISTORY + MAX_SAMPLES)
 ENCODER = record(

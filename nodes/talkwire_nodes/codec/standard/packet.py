@@ -25,7 +25,7 @@ from talkwire_nodes.codec.standard.model import (
     VOICED,
 )
 from talkwire_nodes.codec.standard.range_coder import ESCAPE, code_bits, code_signed, code_symbol
-from talkwire_nodes.lanes import load, splat
+from talkwire_nodes.jit.lanes import load, splat
 
 PACKET = record(
     recovery="i8",

@@ -11,7 +11,7 @@ from talkwire_nodes.codec.standard.model import (
     UNVOICED,
     VOICED,
 )
-from talkwire_nodes.lanes import fma, load, splat, spread, store, total
+from talkwire_nodes.jit.lanes import fma, load, splat, spread, store, total
 
 TERMS = PITCH_TAPS * (PITCH_TAPS + 3) // 2
 PITCH = record(cross=("f4", 256), terms=("f4", TERMS), changes=("f4", PITCH_FILTERS), energy="f4")

@@ -8,7 +8,7 @@ from talkwire_nodes.codec.standard.model import HISTORY, MAX_ORDER, PROBABILITY_
 from talkwire_nodes.codec.standard.packet import lsf_table
 from talkwire_nodes.codec.standard.range_coder import ESCAPE
 from talkwire_nodes.codec.standard.synthesis import expect_lsf, place_lsf, set_lpc
-from talkwire_nodes.lanes import fma, load, splat, spread, store, total
+from talkwire_nodes.jit.lanes import fma, load, splat, spread, store, total
 
 _NOISE = 32
 """Samples of the noise's impulse response, which stand before the signal and regularise the fit."""

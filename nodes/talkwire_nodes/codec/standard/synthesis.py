@@ -5,7 +5,7 @@ import numpy as np
 from talkwire_nodes.codec.coding import MAX_SAMPLES
 from talkwire_nodes.codec.compiled import Record, f32, inlined, inner, record
 from talkwire_nodes.codec.standard.model import HISTORY, MAX_ORDER, NOISE, PITCH_TAPS, STEP_SIZES, VOICED
-from talkwire_nodes.lanes import load, maximum, minimum, splat, spread, store
+from talkwire_nodes.jit.lanes import load, maximum, minimum, splat, spread, store
 
 MEMORY = record(output=("f4", HISTORY + MAX_SAMPLES), lsf=("f4", MAX_ORDER), seed="i8")
 """All that one packet leaves for the next; zero at a recovery point. `lsf` is relative to the mean."""

@@ -19,7 +19,7 @@ from talkwire_nodes.codec.lane_ops import (
     permute,
 )
 from talkwire_nodes.codec.standard.model import HISTORY, MAX_ORDER, PITCH_TAPS
-from talkwire_nodes.lanes import fma, load, maximum, minimum, splat, spread, store
+from talkwire_nodes.jit.lanes import fma, load, maximum, minimum, splat, spread, store
 
 TRELLIS = record(
     errors=("f4", (MAX_ORDER, 8)),

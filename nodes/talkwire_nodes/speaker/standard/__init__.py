@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from talkwire.errors import TalkwireError
 from talkwire.frames import Floats, Ints
-from talkwire_nodes.dense import TILE, product, tiled
+from talkwire_nodes.jit.dense import TILE, product, tiled
 from talkwire_nodes.speaker.model import (
     Judgement,
     Model,

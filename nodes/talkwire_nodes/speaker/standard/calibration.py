@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from talkwire.frames import Floats, Ints
-from talkwire_nodes.kernel import kernel
+from talkwire_nodes.jit.kernel import kernel
 from talkwire_nodes.speaker.model import unit
 from talkwire_nodes.speaker.standard.features import VOICEPRINT
 from talkwire_nodes.speaker.standard.network import STRIDE

@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from talkwire.frames import Floats
-from talkwire_nodes.dense import dense, tiled
-from talkwire_nodes.kernel import kernel
+from talkwire_nodes.jit.dense import dense, tiled
+from talkwire_nodes.jit.kernel import kernel
 from talkwire_nodes.speaker.standard.features import CELL, CELLS, DIMENSIONS, IS_STEP, VECTOR
 
 _RELEVANCE = 8  # steps that move a code half way

@@ -6,14 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from talkwire.frames import Batch, Floats, Ints
-from talkwire_nodes.dense import product, tiled
-from talkwire_nodes.framing import SPEECH
-from talkwire_nodes.kernel import kernel
-from talkwire_nodes.lanes import WIDTH, fma, load, maximum, minimum, splat, store, total
-from talkwire_nodes.mfcc import Mfcc
+from talkwire_nodes.dsp.framing import SPEECH
+from talkwire_nodes.dsp.mfcc import Mfcc
+from talkwire_nodes.dsp.spectrum import FLOOR_DB
+from talkwire_nodes.jit.dense import product, tiled
+from talkwire_nodes.jit.kernel import kernel
+from talkwire_nodes.jit.lanes import WIDTH, fma, load, maximum, minimum, splat, store, total
+from talkwire_nodes.jit.stage import Stage
 from talkwire_nodes.speaker.standard.network import BANDS, LAYERS, STRIDE, Network, Steps
-from talkwire_nodes.spectrum import FLOOR_DB
-from talkwire_nodes.stage import Stage
 
 WINDOW, HOP = 512, 256
 LOW_HZ, HIGH_HZ = 50.0, 7400.0  # resamplers and lossy formats disagree above this

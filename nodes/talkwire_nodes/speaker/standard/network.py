@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from talkwire.frames import Floats, Ints
-from talkwire_nodes.dense import dense, tiled
-from talkwire_nodes.kernel import kernel
-from talkwire_nodes.lanes import aligned
+from talkwire_nodes.jit.dense import dense, tiled
+from talkwire_nodes.jit.kernel import kernel
+from talkwire_nodes.jit.lanes import aligned
 
 BANDS, STRIDE = 80, 2
 """The network takes a step for every `STRIDE` frames of `BANDS` levels."""

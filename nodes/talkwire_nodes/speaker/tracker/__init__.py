@@ -8,7 +8,7 @@ changed, and writes the events.
 import numpy as np
 
 from talkwire.frames import Batch, Floats
-from talkwire_nodes.framing import SPEECH
+from talkwire_nodes.dsp.framing import SPEECH
 from talkwire_nodes.speaker.identify import as_verdict
 from talkwire_nodes.speaker.model import Judgement, Model
 from talkwire_nodes.speaker.tracker.change import change_point

@@ -5,7 +5,7 @@ from collections import deque
 import numpy as np
 
 from talkwire.frames import Batch, Floats
-from talkwire_nodes.framing import SPEECH
+from talkwire_nodes.dsp.framing import SPEECH
 from talkwire_nodes.speaker.model import Model
 from talkwire_nodes.speaker.tracker.running_sums import STEP_FRAMES
 

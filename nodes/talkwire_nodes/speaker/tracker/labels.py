@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from talkwire.frames import Floats, Ints
-from talkwire_nodes.kernel import kernel
+from talkwire_nodes.jit.kernel import kernel
 from talkwire_nodes.speaker.model import Judgement, Model
 from talkwire_nodes.speaker.tracker.presence import Presence, bonus, raised, remember
 from talkwire_nodes.speaker.tracker.running_sums import (

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from talkwire.frames import Floats, Ints
-from talkwire_nodes.kernel import kernel
+from talkwire_nodes.jit.kernel import kernel
 from talkwire_nodes.speaker.model import RATE
 from talkwire_nodes.speaker.tracker.running_sums import with_row
 

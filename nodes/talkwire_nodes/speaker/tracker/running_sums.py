@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from talkwire.frames import Batch, Floats, Ints
-from talkwire_nodes.framing import SPEECH
-from talkwire_nodes.kernel import kernel
+from talkwire_nodes.dsp.framing import SPEECH
+from talkwire_nodes.jit.kernel import kernel
 
 Totals = NDArray[np.float64]
 """Summed evidence, then the count of frames, in the last axis."""

@@ -17,7 +17,7 @@ from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _DEFAULTS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-_PACKAGE = Path(__file__).parent
+_PACKAGE = Path(__file__).parents[1]
 _IMPORT = re.compile(rb"^from talkwire_nodes([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
@@ -56,7 +56,8 @@ def _imports(file: Path) -> list[Path]:
     for package, names in _IMPORT.findall(file.read_bytes()):
         base = _PACKAGE.joinpath(*package.decode().split("."))
         modules += [base, *(base / name for name in re.findall(r"\w+", names.decode()))]
-    return [path for module in modules if (path := module.with_suffix(".py")).is_file()]
+    files = (file for module in modules for file in (module.with_suffix(".py"), module / "__init__.py"))
+    return [file for file in files if file.is_file()]
 
 
 @functools.cache

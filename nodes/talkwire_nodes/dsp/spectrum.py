@@ -4,9 +4,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from talkwire.frames import Floats, Ints
-from talkwire_nodes.framing import Frames
-from talkwire_nodes.kernel import kernel
-from talkwire_nodes.lanes import WIDTH, aligned, fma, load, log, maximum, splat, spread, store, transpose
+from talkwire_nodes.dsp.framing import Frames
+from talkwire_nodes.jit.kernel import kernel
+from talkwire_nodes.jit.lanes import WIDTH, aligned, fma, load, log, maximum, splat, spread, store, transpose
 
 FLOOR_DB = -200.0
 """The level of a band that holds nothing."""

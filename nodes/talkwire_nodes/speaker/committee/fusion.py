@@ -10,10 +10,10 @@ from importlib.resources import files
 import numpy as np
 
 from talkwire.frames import Floats, Ints
-from talkwire_nodes.speaker.encoder import RESEMBLYZER
+from talkwire_nodes.speaker.committee.encoder import RESEMBLYZER
 from talkwire_nodes.speaker.model import Model, for_store, leads, open_set_confidence, threshold_for, unit
 
-PARAMETERS = files("talkwire_nodes.speaker") / "committee.npz"
+PARAMETERS = files("talkwire_nodes.speaker.committee") / "parameters.npz"
 EMBEDDING = 256
 """Values in Resemblyzer's embedding, and in each layer's mean."""
 _NEIGHBOURS = 60

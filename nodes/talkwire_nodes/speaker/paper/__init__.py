@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from talkwire.errors import TalkwireError
 from talkwire.frames import Floats, Ints
 from talkwire_nodes import front_end
-from talkwire_nodes.framing import SPEECH
-from talkwire_nodes.kernel import kernel
-from talkwire_nodes.mfcc import Mfcc
+from talkwire_nodes.dsp.framing import SPEECH
+from talkwire_nodes.dsp.mfcc import Mfcc
+from talkwire_nodes.jit.kernel import kernel
 from talkwire_nodes.speaker import gvq
 from talkwire_nodes.speaker.codebooks import Codebooks
 from talkwire_nodes.speaker.model import Judgement, Model, Progress, Voices

@@ -15,8 +15,8 @@ from numba.extending import intrinsic
 from numpy.typing import ArrayLike
 
 from talkwire.frames import Floats, Ints
-from talkwire_nodes.kernel import kernel
-from talkwire_nodes.lanes import aligned
+from talkwire_nodes.jit.kernel import kernel
+from talkwire_nodes.jit.lanes import aligned
 
 TILE = 32
 """Outputs that are computed together. A layer writes a whole number of tiles."""

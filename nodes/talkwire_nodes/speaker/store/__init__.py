@@ -11,9 +11,9 @@ import platformdirs
 
 from talkwire.errors import TalkwireError
 from talkwire.frames import Floats
-from talkwire_nodes.speaker import enrol, removals
 from talkwire_nodes.speaker.model import Model, Profile, Progress, Voices, model_class
-from talkwire_nodes.speaker.store_file import Recipe, Tables, compact, transaction
+from talkwire_nodes.speaker.store import enrol, removals
+from talkwire_nodes.speaker.store.file import Recipe, Tables, compact, transaction
 
 _log = logging.getLogger(__name__)
 _models_in_use: WeakValueDictionary[tuple[Path, tuple[int, ...]], Model] = WeakValueDictionary()

@@ -6,10 +6,10 @@ from typing import Any, Literal
 import numpy as np
 
 from talkwire.frames import Batch, Floats, Ints
-from talkwire_nodes.framing import Framer, cut_frames
-from talkwire_nodes.kernel import kernel
-from talkwire_nodes.one_block import finite_bounds, is_ready
-from talkwire_nodes.spectrum import Filterbank, band_rows, cosine_taper, mel_filters
+from talkwire_nodes.dsp.framing import Framer, cut_frames
+from talkwire_nodes.dsp.spectrum import Filterbank, band_rows, cosine_taper, mel_filters
+from talkwire_nodes.jit.kernel import kernel
+from talkwire_nodes.jit.one_block import finite_bounds, is_ready
 
 Taper = Literal["hann", "hamming"]
 _PEDESTALS = {"hann": 0.5, "hamming": 0.54}

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from talkwire.frames import Batch, Floats, Ints
-from talkwire_nodes.framing import MAX_WINDOW, in_range
-from talkwire_nodes.kernel import kernel
-from talkwire_nodes.lanes import WIDTH, fma, load, splat, spread, store
-from talkwire_nodes.one_block import finite_bounds, is_ready
-from talkwire_nodes.spectrum import check_band
-from talkwire_nodes.stage import Stage
+from talkwire_nodes.dsp.framing import MAX_WINDOW, in_range
+from talkwire_nodes.dsp.spectrum import check_band
+from talkwire_nodes.jit.kernel import kernel
+from talkwire_nodes.jit.lanes import WIDTH, fma, load, splat, spread, store
+from talkwire_nodes.jit.one_block import finite_bounds, is_ready
+from talkwire_nodes.jit.stage import Stage
 
 _RUN = 8 * WIDTH  # outputs in registers at once
 _CHUNK = 32 * _RUN  # inputs in the first-level cache at once

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from talkwire.frames import Batch, Floats, Ints
-from talkwire_nodes.kernel import kernel
-from talkwire_nodes.stage import Stage
+from talkwire_nodes.jit.kernel import kernel
+from talkwire_nodes.jit.stage import Stage
 
 SPEECH = 2
 """The mark of speech. Padding and pauses are marked 1, and what lies outside an utterance 0."""

@@ -10,11 +10,11 @@ import numpy as np
 
 from talkwire.errors import TalkwireError
 from talkwire.frames import Floats
-from talkwire_nodes.framing import SPEECH
+from talkwire_nodes.dsp.framing import SPEECH
 from talkwire_nodes.front_end import mark
 from talkwire_nodes.speaker.identify import judge_runs, speech_runs
 from talkwire_nodes.speaker.model import RATE, Model, Profile
-from talkwire_nodes.speaker.store_file import Clip, Tables
+from talkwire_nodes.speaker.store.file import Clip, Tables
 
 MIN_SPEECH_S = 3.0
 ENOUGH_SPEECH_S = 15.0

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from talkwire.frames import Floats, Ints
-from talkwire_nodes.kernel import kernel
+from talkwire_nodes.jit.kernel import kernel
 
 _FLOAT32 = np.dtype(np.float32)
 

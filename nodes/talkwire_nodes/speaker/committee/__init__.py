@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 from talkwire.errors import TalkwireError
 from talkwire.frames import Batch, Floats, Ints
 from talkwire_nodes import front_end
-from talkwire_nodes.framing import SPEECH
-from talkwire_nodes.speaker.encoder import Encoder, open_encoder, windows
-from talkwire_nodes.speaker.fusion import Fusion, fusion_for
+from talkwire_nodes.dsp.framing import SPEECH
+from talkwire_nodes.jit.stage import Stage
+from talkwire_nodes.speaker.committee.encoder import Encoder, open_encoder, windows
+from talkwire_nodes.speaker.committee.fusion import Fusion, fusion_for
 from talkwire_nodes.speaker.model import Judgement, Model, Progress, Voices
 from talkwire_nodes.speaker.standard import StandardModel
 from talkwire_nodes.speaker.standard.features import is_narrow
-from talkwire_nodes.stage import Stage
 
 HOP = StandardModel.hop
 SHORTEST = 24

@@ -1,0 +1,1 @@
+"""Signal processing: resampling, band-limits, frames, spectra and MFCCs."""
