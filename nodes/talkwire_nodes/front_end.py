@@ -1,17 +1,18 @@
 """From 16 kHz audio to feature rows: each profile's stages, and the nodes that run them."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import msgspec
 import numpy as np
 
 from talkwire import node
 from talkwire.frames import AUDIO, FEATURES, MARKED, Batch, Floats, Format
+from talkwire_nodes.dsp import RATE
 from talkwire_nodes.dsp.bandlimit import BandLimit
 from talkwire_nodes.dsp.mfcc import Mfcc, Taper
 from talkwire_nodes.jit.stage import Stage, StageNode
-from talkwire_nodes.speaker.model import RATE, Profile, model_class
+from talkwire_nodes.speaker.profiles import PROFILES, Detector, Profile, model_class
 from talkwire_nodes.vad.energy import EnergyVad
 from talkwire_nodes.vad.marker import Vad
 from talkwire_nodes.vad.neural import NeuralVad
@@ -68,7 +69,7 @@ class BandLimitNode(_FrontEndNode):
     @classmethod
     def build(cls, settings: Any) -> Stage:
         overrides = settings.overrides()
-        return BandLimit(**overrides) if overrides or settings.profile == "paper" else WideBand()
+        return BandLimit(**overrides) if overrides or PROFILES[settings.profile].band_limited else WideBand()
 
     def process(self, port: str, batch: Batch) -> None:
         self.emit("audio", batch if isinstance(self.stage, WideBand) else self.stage.step(batch))
@@ -78,7 +79,7 @@ class VadNode(_FrontEndNode):
     """Marks each sample as speech, as the padding of an utterance, or as neither."""
 
     class Settings(_ProfileSettings, frozen=True):
-        detector: Literal["neural", "energy"] | None = None
+        detector: Detector | None = None
         """Unless set, `energy` for the `paper` profile and `neural` for the others."""
         pre_roll_s: float | None = None
         """How long before speech an utterance begins: 0.05 unless set, at most 0.5. It adds to the delay."""
@@ -99,7 +100,7 @@ class VadNode(_FrontEndNode):
     @classmethod
     def build(cls, settings: Any) -> Vad:
         overrides = settings.overrides()
-        detector = overrides.pop("detector", "energy" if settings.profile == "paper" else "neural")
+        detector = overrides.pop("detector", PROFILES[settings.profile].detector)
         if foreign := overrides.keys() & (
             {"threshold"} if detector == "energy" else {"margin_db", "range_db"}
         ):

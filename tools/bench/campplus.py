@@ -11,7 +11,7 @@ import numpy as np
 import onnxruntime
 
 from talkwire.frames import Floats
-from talkwire_nodes.speaker.model import RATE
+from talkwire_nodes.dsp import RATE
 
 _WEIGHTS = "models/speech_campplus_sv_zh_en_16k-common_advanced/campplus_cn_en_common.pt"
 _BANDS = 80

@@ -15,7 +15,9 @@ from bench.report import CORPUS, PLOTS, against, publish, table
 from talkwire.frames import Batch, Event, Floats
 from talkwire_nodes import front_end
 from talkwire_nodes.audio.files import read_audio
-from talkwire_nodes.speaker.model import RATE, Model, Profile, model_class
+from talkwire_nodes.dsp import RATE
+from talkwire_nodes.speaker.model import Model
+from talkwire_nodes.speaker.profiles import Profile, model_class
 from talkwire_nodes.speaker.rttm import UNKNOWN, write_rttm
 from talkwire_nodes.speaker.tracker import Tracker
 from talkwire_tools.resemblyzer import convert

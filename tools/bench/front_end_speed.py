@@ -15,10 +15,10 @@ from librosa.filters import mel as mel_filters
 
 from bench.report import CORPUS, against, hardware, publish, table
 from talkwire.frames import Batch, Floats
+from talkwire_nodes.dsp import RATE
 from talkwire_nodes.dsp.bandlimit import BandLimit
 from talkwire_nodes.dsp.mfcc import Mfcc
 from talkwire_nodes.jit.stage import Stage
-from talkwire_nodes.speaker.model import RATE
 
 BLOCK, STREAMS, TARGET = RATE // 50, 1000, 2
 Work = Callable[[], object]

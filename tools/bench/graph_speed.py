@@ -25,8 +25,8 @@ from talkwire.protocol import to_pcm16
 from talkwire.run import Run
 from talkwire_nodes import front_end
 from talkwire_nodes.audio.files import BLOCK_SAMPLES, AudioFile
+from talkwire_nodes.dsp import RATE
 from talkwire_nodes.dsp.bandlimit import BandLimit
-from talkwire_nodes.speaker.model import RATE
 from talkwire_nodes.speaker.paper import CODES, COEFFICIENTS
 from talkwire_nodes.speaker.store import Store
 from talkwire_nodes.speaker.tracker import Tracker

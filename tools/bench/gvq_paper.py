@@ -15,9 +15,9 @@ from sklearn.mixture import GaussianMixture
 from bench.report import CORPUS, PLOTS, against, hardware, publish, table
 from talkwire.frames import Floats
 from talkwire_nodes.audio.files import read_audio
+from talkwire_nodes.dsp import RATE
 from talkwire_nodes.speaker import gvq
 from talkwire_nodes.speaker.codebooks import Codebooks
-from talkwire_nodes.speaker.model import RATE
 from talkwire_nodes.speaker.paper import CODES, TRAINING, PaperModel, speech_vectors
 
 SIZES = (4, 8, 16, 32)

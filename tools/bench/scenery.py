@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 from bench.report import CORPUS
 from talkwire_nodes.audio.files import AudioWriter, read_audio
-from talkwire_nodes.speaker.model import Profile
+from talkwire_nodes.speaker.profiles import Profile
 from talkwire_nodes.speaker.store import Store
 
 TALKWIRE = [sys.executable, "-m", "talkwire_tools"]

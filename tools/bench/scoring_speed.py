@@ -12,10 +12,10 @@ from bench.conversations import BLOCK, conversations, enrol
 from bench.report import against, cpu_seconds, hardware, publish, table
 from talkwire.frames import Batch, Floats
 from talkwire_nodes import front_end
+from talkwire_nodes.dsp import RATE
 from talkwire_nodes.jit.kernel import kernel
 from talkwire_nodes.jit.lanes import WIDTH, fma, splat, total
 from talkwire_nodes.speaker.codebooks import Codebooks
-from talkwire_nodes.speaker.model import RATE
 from talkwire_nodes.speaker.paper import CODES, COEFFICIENTS, PaperModel
 from talkwire_nodes.speaker.tracker import Tracker
 

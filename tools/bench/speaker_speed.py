@@ -17,9 +17,10 @@ from bench.startup import measure
 from talkwire.frames import Batch, Floats
 from talkwire_nodes import front_end
 from talkwire_nodes.audio.files import read_audio
+from talkwire_nodes.dsp import RATE
 from talkwire_nodes.dsp.framing import SPEECH
 from talkwire_nodes.speaker.identify import identify
-from talkwire_nodes.speaker.model import RATE, Model
+from talkwire_nodes.speaker.model import Model
 from talkwire_nodes.speaker.store import Store
 
 SPEAKERS, SECONDS, STREAMS, BLOCK = 112, 120, 1000, RATE // 50

@@ -11,8 +11,10 @@ from typing import Any
 import numpy as np
 
 from talkwire.frames import Floats
-from talkwire_nodes.speaker.identify import Run, judge_runs, speech_runs
-from talkwire_nodes.speaker.model import RATE, Model, Profile, Voices, model_class
+from talkwire_nodes.dsp import RATE
+from talkwire_nodes.speaker.model import Model, Voices
+from talkwire_nodes.speaker.profiles import Profile, model_class
+from talkwire_nodes.speaker.runs import Run, judge_runs, speech_runs
 
 Answer = tuple[str | None, float]
 """The best match, and the confidence in it."""

@@ -15,8 +15,8 @@ from bench.report import CORPUS
 from talkwire.frames import Floats
 from talkwire_nodes.audio.files import read_audio
 from talkwire_nodes.codec import Decoder, Encoder
+from talkwire_nodes.dsp import RATE
 from talkwire_nodes.resample import Resampler
-from talkwire_nodes.speaker.model import RATE
 from train.augment import convolve, excerpt, rms
 
 STRANGER = "-"

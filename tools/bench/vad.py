@@ -12,9 +12,9 @@ import webrtcvad
 
 from bench.report import CORPUS, against, cpu_seconds, hardware, publish, table
 from talkwire.frames import Floats
+from talkwire_nodes.dsp import RATE
 from talkwire_nodes.dsp.bandlimit import BandLimit
 from talkwire_nodes.dsp.framing import SPEECH
-from talkwire_nodes.speaker.model import RATE
 from talkwire_nodes.vad.energy import EnergyVad
 from talkwire_nodes.vad.marker import Flags
 from talkwire_nodes.vad.neural import NeuralVad

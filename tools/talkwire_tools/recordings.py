@@ -8,7 +8,7 @@ import numpy as np
 from talkwire.errors import TalkwireError
 from talkwire.frames import Floats
 from talkwire_nodes.audio.files import AudioFile
-from talkwire_nodes.speaker.model import RATE
+from talkwire_nodes.dsp import RATE
 from talkwire_nodes.speaker.store import enrol
 from talkwire_tools.terminal import note
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from talkwire.errors import TalkwireError
 from talkwire.frames import Floats
+from talkwire_nodes.dsp import RATE
 from talkwire_nodes.dsp.spectrum import cosine_taper, fft_size, mel_filters
 from talkwire_nodes.outputs import whole_file
 from talkwire_nodes.speaker.committee.encoder import KIND_KEY, RESEMBLYZER, require_extra
-from talkwire_nodes.speaker.model import RATE
 
 # The checkpoint is a pickle. It is never run as one: the checksum fixes where each tensor's bytes lie.
 _SHA256 = "39373b86598fa3da9fcddee6142382efe09777e8d37dc9c0561f41f0070f134e"

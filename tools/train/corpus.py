@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from bench.report import CORPUS
 from talkwire.frames import Floats
-from talkwire_nodes.speaker.model import RATE
+from talkwire_nodes.dsp import RATE
 
 LISTS = CORPUS.parent / "training"
 Pcm = NDArray[np.int16]

@@ -13,7 +13,7 @@ from msgspec import Meta
 from talkwire import node
 from talkwire.errors import TalkwireError
 from talkwire.frames import AUDIO, EVENTS, Block, Event, Floats, Format, Stream
-from talkwire_nodes.speaker.model import RATE
+from talkwire_nodes.dsp import RATE
 from talkwire_nodes.speaker.scorer import ScorerNode
 from talkwire_nodes.speaker.store import Store
 from talkwire_nodes.speaker.store.enrol import normal_name

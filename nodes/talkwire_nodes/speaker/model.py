@@ -1,19 +1,17 @@
 """What every profile's speaker model offers."""
 
 from collections.abc import Callable, Mapping, Sequence
-from importlib import import_module
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from talkwire.frames import Floats, Ints
 from talkwire_nodes.jit.stage import Stage
+from talkwire_nodes.speaker.profiles import Profile
 
-RATE = 16_000
 STORES = (1, 4, 24)
 """The counts of speakers for which a calibration and a threshold are shipped."""
-Profile = Literal["standard", "paper", "committee"]
 Voices = Mapping[str, Sequence[Floats]]
 """Each speaker's enrolment clips at `RATE`. The store's mapping reads clips only when asked for them."""
 Progress = Callable[[int, int], None]
@@ -126,8 +124,3 @@ def for_store(speakers: int, shipped: Floats) -> Floats:
 
 def threshold_for(speakers: int, shipped: Floats) -> float:
     return round(float(for_store(speakers, shipped)), 2)
-
-
-def model_class(profile: Profile) -> type[Model]:
-    """Imported on demand, so that a run loads only the profile that it uses."""
-    return getattr(import_module(f"talkwire_nodes.speaker.{profile}"), f"{profile.title()}Model")

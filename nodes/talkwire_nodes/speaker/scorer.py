@@ -11,8 +11,10 @@ from msgspec import Meta
 from talkwire import node
 from talkwire.errors import TalkwireError
 from talkwire.frames import EVENTS, FEATURES, Batch, Event, Format, Stream
+from talkwire_nodes.dsp import RATE
 from talkwire_nodes.dsp.framing import SPEECH
-from talkwire_nodes.speaker.model import RATE, Model, Profile, model_class
+from talkwire_nodes.speaker.model import Model
+from talkwire_nodes.speaker.profiles import Profile, model_class
 from talkwire_nodes.speaker.store import Store
 from talkwire_nodes.speaker.store.removals import being_removed
 from talkwire_nodes.speaker.tracker import Tracker

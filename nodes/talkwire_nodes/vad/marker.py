@@ -4,10 +4,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from talkwire.frames import Batch, Floats, Ints
+from talkwire_nodes.dsp import RATE
 from talkwire_nodes.dsp.framing import SPEECH, Framer, Frames
 from talkwire_nodes.jit.kernel import kernel
 from talkwire_nodes.jit.stage import Stage
-from talkwire_nodes.speaker.model import RATE
 
 Flags = NDArray[np.bool_]
 MAX_PRE_ROLL_S = 0.5  # its verdicts fit the bits of one integer

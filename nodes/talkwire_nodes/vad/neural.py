@@ -10,6 +10,7 @@ from importlib.resources import files
 import numpy as np
 
 from talkwire.frames import Floats, Ints
+from talkwire_nodes.dsp import RATE
 from talkwire_nodes.dsp.framing import Frames
 from talkwire_nodes.dsp.spectrum import FLOOR_DB, Filterbank, cosine_taper, mel_filters
 from talkwire_nodes.jit.dense import dense, product, tiled
@@ -26,7 +27,6 @@ from talkwire_nodes.jit.lanes import (
     store,
     total,
 )
-from talkwire_nodes.speaker.model import RATE
 from talkwire_nodes.vad.marker import Flags, Vad
 
 WINDOW, HOP, BANDS, PERIODS = 512, 256, 48, 40

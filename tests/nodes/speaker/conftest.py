@@ -3,7 +3,8 @@ import importlib.util
 import pytest
 
 from talkwire_nodes.audio.files import read_audio
-from talkwire_nodes.speaker.model import RATE, model_class
+from talkwire_nodes.dsp import RATE
+from talkwire_nodes.speaker.profiles import model_class
 from talkwire_tools import demo_audio
 
 

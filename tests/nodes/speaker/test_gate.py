@@ -4,8 +4,8 @@ import pytest
 from talkwire import Graph, Run, TalkwireError
 from talkwire.frames import AUDIO, Batch, Block, Stream
 from talkwire_nodes import front_end
+from talkwire_nodes.dsp import RATE
 from talkwire_nodes.speaker.gate import GateNode
-from talkwire_nodes.speaker.model import RATE
 from talkwire_nodes.speaker.tracker import Tracker
 from talkwire_tools.demo_audio import CONVERSATION
 

@@ -3,8 +3,11 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from talkwire_nodes.speaker.identify import Verdict, identify
-from talkwire_nodes.speaker.model import RATE, model_class, open_set_confidence
+from talkwire_nodes.dsp import RATE
+from talkwire_nodes.speaker.identify import identify
+from talkwire_nodes.speaker.model import open_set_confidence
+from talkwire_nodes.speaker.profiles import model_class
+from talkwire_nodes.speaker.verdict import Verdict
 
 
 @pytest.fixture(params=["paper", "standard", "committee"])

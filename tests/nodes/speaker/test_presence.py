@@ -1,6 +1,6 @@
 import numpy as np
 
-from talkwire_nodes.speaker.model import RATE
+from talkwire_nodes.dsp import RATE
 from talkwire_nodes.speaker.tracker.presence import Presence, raised, remember
 
 OWN, OTHER = np.array([[3, 1, 0], [0, -1, 2]], np.float32)

@@ -9,8 +9,8 @@ import pytest
 from talkwire.errors import TalkwireError
 from talkwire.frames import FEATURES, Batch, Stream
 from talkwire_nodes import front_end
+from talkwire_nodes.dsp import RATE
 from talkwire_nodes.speaker import store as store_module
-from talkwire_nodes.speaker.model import RATE
 from talkwire_nodes.speaker.scorer import ScorerNode
 from talkwire_nodes.speaker.store import Store
 

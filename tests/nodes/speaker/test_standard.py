@@ -5,10 +5,11 @@ from talkwire.errors import TalkwireError
 from talkwire.frames import Batch
 from talkwire_nodes import front_end
 from talkwire_nodes.audio.files import read_audio
+from talkwire_nodes.dsp import RATE
 from talkwire_nodes.dsp.bandlimit import BandLimit
 from talkwire_nodes.resample import Resampler
 from talkwire_nodes.speaker.identify import identify
-from talkwire_nodes.speaker.model import RATE, STORES, unit
+from talkwire_nodes.speaker.model import STORES, unit
 from talkwire_nodes.speaker.standard import PARAMETERS, StandardModel, calibration, features, voices
 from talkwire_nodes.speaker.standard.augment import augment
 from talkwire_nodes.speaker.standard.features import CELL, COLUMNS, HOP, IS_STEP, TERMS, VECTOR, is_narrow

@@ -6,7 +6,8 @@ import pytest
 
 from talkwire.frames import Batch, Block
 from talkwire_nodes import front_end
-from talkwire_nodes.speaker.model import RATE, Judgement, Model, open_set_confidence
+from talkwire_nodes.dsp import RATE
+from talkwire_nodes.speaker.model import Judgement, Model, open_set_confidence
 from talkwire_nodes.speaker.rttm import final_verdicts
 from talkwire_nodes.speaker.tracker import Tracker
 

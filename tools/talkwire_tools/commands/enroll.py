@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
 from talkwire.errors import Refused, TalkwireError
+from talkwire_nodes.speaker.profiles import Profile
 from talkwire_tools.commands.options import Channel, Connect, Device, Json, Key, RawRate, Speakers
 from talkwire_tools.terminal import note, progress, result, result_json
 
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
 
 ProfileOption = Annotated[
-    Literal["standard", "paper", "committee"] | None,
+    Profile | None,
     Option("--profile", help="Retrain all for this. Default: the store's, or standard."),
 ]
 Encoder = Annotated[

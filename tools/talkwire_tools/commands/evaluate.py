@@ -94,8 +94,8 @@ class _Judge:
 
     def trials(self, model: "Model", files: list[tuple[str, Path]], label: str) -> Iterator["Trial"]:
         from talkwire_nodes.audio.files import AudioFile
+        from talkwire_nodes.dsp import RATE
         from talkwire_nodes.speaker.identify import identify
-        from talkwire_nodes.speaker.model import RATE
         from talkwire_tools.evaluation import Trial, windows
 
         with progress(label) as advance:

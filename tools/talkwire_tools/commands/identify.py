@@ -75,8 +75,8 @@ def _verdict(
     store: Path, revision: object, threshold: float | None, channel: int | None, rate: int | None, path: str
 ) -> dict[str, Any]:
     from talkwire_nodes.audio.files import AudioFile
+    from talkwire_nodes.dsp import RATE
     from talkwire_nodes.speaker.identify import identify
-    from talkwire_nodes.speaker.model import RATE
 
     with AudioFile(path, channel, rate) as file:
         return identify(loaded_model(store, revision), file.blocks(rate=RATE), threshold)._asdict()

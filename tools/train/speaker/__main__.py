@@ -11,8 +11,8 @@ import torch
 from numpy.typing import NDArray
 
 from talkwire.frames import Floats
+from talkwire_nodes.dsp import RATE
 from talkwire_nodes.speaker import standard
-from talkwire_nodes.speaker.model import RATE
 from train import recipe
 from train.corpus import Archive
 from train.speaker import background, calibration, clusters, network, speakers

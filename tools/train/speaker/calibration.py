@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from sklearn.linear_model import LogisticRegression
 
 from talkwire.frames import Floats, Ints
-from talkwire_nodes.speaker.identify import speech_runs
 from talkwire_nodes.speaker.model import STORES, open_set_confidence
+from talkwire_nodes.speaker.runs import speech_runs
 from talkwire_nodes.speaker.standard import StandardModel, unpacked
 from talkwire_nodes.speaker.standard.calibration import CODEBOOKS, TERMS
 from train.corpus import Archive

@@ -7,7 +7,8 @@ import scipy.cluster.hierarchy
 import torch
 
 from talkwire.frames import Floats, Ints
-from talkwire_nodes.speaker.model import RATE, unit
+from talkwire_nodes.dsp import RATE
+from talkwire_nodes.speaker.model import unit
 from talkwire_nodes.speaker.standard import features
 from talkwire_nodes.vad.neural import NeuralVad
 from train.corpus import Archive

@@ -9,9 +9,9 @@ from numpy.random import Generator
 from numpy.typing import ArrayLike, NDArray
 
 from talkwire.frames import Floats, Ints
+from talkwire_nodes.dsp import RATE
 from talkwire_nodes.dsp.framing import SPEECH, Frames
 from talkwire_nodes.dsp.spectrum import mel_filters
-from talkwire_nodes.speaker.model import RATE
 from talkwire_nodes.speaker.standard import features
 from talkwire_nodes.speaker.standard.augment import LINE_TOP_HZ, line_gain
 from talkwire_nodes.speaker.standard.features import HOP, WINDOW

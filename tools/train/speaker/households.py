@@ -9,7 +9,7 @@ import scipy.signal
 from numpy.random import Generator
 
 from talkwire.frames import Floats
-from talkwire_nodes.speaker.model import RATE
+from talkwire_nodes.dsp import RATE
 from talkwire_nodes.speaker.store.enrol import MIN_SPEECH_S
 from talkwire_nodes.vad.neural import NeuralVad
 from train import augment

@@ -12,8 +12,8 @@ import scipy.ndimage
 from numpy.typing import NDArray
 
 from talkwire.frames import Floats, Ints
+from talkwire_nodes.dsp import RATE
 from talkwire_nodes.dsp.framing import SPEECH
-from talkwire_nodes.speaker.model import RATE
 from talkwire_nodes.vad.neural import HOP, NeuralVad
 from train.corpus import Archive
 

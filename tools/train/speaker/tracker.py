@@ -11,7 +11,8 @@ import numpy as np
 
 from bench.conversations import Conversation, assess, figures, listen
 from bench.report import table
-from talkwire_nodes.speaker.model import RATE, Voices
+from talkwire_nodes.dsp import RATE
+from talkwire_nodes.speaker.model import Voices
 from talkwire_nodes.speaker.standard import StandardModel
 from train import augment, recipe
 from train.corpus import Archive

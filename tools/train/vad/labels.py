@@ -8,7 +8,7 @@ import scipy.ndimage
 import scipy.signal
 
 from talkwire.frames import Floats
-from talkwire_nodes.speaker.model import RATE
+from talkwire_nodes.dsp import RATE
 from talkwire_nodes.vad.marker import Flags
 from talkwire_nodes.vad.neural import HOP
 

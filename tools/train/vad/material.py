@@ -10,7 +10,7 @@ from librosa.effects import time_stretch
 from numpy.random import Generator
 
 from talkwire.frames import Floats
-from talkwire_nodes.speaker.model import RATE
+from talkwire_nodes.dsp import RATE
 from talkwire_nodes.vad.marker import Flags
 from talkwire_nodes.vad.neural import HOP, WINDOW
 from train import augment

@@ -12,7 +12,7 @@ import soundfile
 from numpy.random import Generator
 
 from talkwire.frames import Floats
-from talkwire_nodes.speaker.model import RATE
+from talkwire_nodes.dsp import RATE
 from train.augment import log_uniform
 
 PIECE_S = 7

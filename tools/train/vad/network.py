@@ -9,8 +9,8 @@ import torch
 from numpy.random import Generator
 
 from talkwire.frames import Batch, Floats
+from talkwire_nodes.dsp import RATE
 from talkwire_nodes.dsp.framing import Framer
-from talkwire_nodes.speaker.model import RATE
 from talkwire_nodes.vad import neural
 from talkwire_nodes.vad.neural import CELLS, HOP, INPUTS, LAG, NARROW, WIDE, WINDOW
 from train import augment, recipe

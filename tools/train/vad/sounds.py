@@ -7,7 +7,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from talkwire.frames import Floats
-from talkwire_nodes.speaker.model import RATE
+from talkwire_nodes.dsp import RATE
 from train.augment import coloured_noise, log_uniform, microphone, rms
 
 Curve = NDArray[np.float64]

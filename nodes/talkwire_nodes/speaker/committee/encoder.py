@@ -11,7 +11,7 @@ import numpy as np
 
 from talkwire.errors import TalkwireError
 from talkwire.frames import Floats
-from talkwire_nodes.speaker.model import RATE
+from talkwire_nodes.dsp import RATE
 
 KIND_KEY = "talkwire.encoder"
 RESEMBLYZER = "resemblyzer-1"

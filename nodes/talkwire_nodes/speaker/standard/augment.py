@@ -9,9 +9,9 @@ from numpy.random import Generator
 
 from talkwire.frames import Floats
 from talkwire_nodes import front_end
+from talkwire_nodes.dsp import RATE
 from talkwire_nodes.dsp.framing import SPEECH
 from talkwire_nodes.jit.stage import Stage
-from talkwire_nodes.speaker.model import RATE
 
 LINE_TOP_HZ = 3900
 """Up to here a line carries the noise of its quantiser."""

@@ -11,7 +11,8 @@ import platformdirs
 
 from talkwire.errors import TalkwireError
 from talkwire.frames import Floats
-from talkwire_nodes.speaker.model import Model, Profile, Progress, Voices, model_class
+from talkwire_nodes.speaker.model import Model, Progress, Voices
+from talkwire_nodes.speaker.profiles import Profile, model_class
 from talkwire_nodes.speaker.store import enrol, removals
 from talkwire_nodes.speaker.store.file import Recipe, Tables, compact, transaction
 

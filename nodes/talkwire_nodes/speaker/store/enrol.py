@@ -10,10 +10,12 @@ import numpy as np
 
 from talkwire.errors import TalkwireError
 from talkwire.frames import Floats
+from talkwire_nodes.dsp import RATE
 from talkwire_nodes.dsp.framing import SPEECH
 from talkwire_nodes.front_end import mark
-from talkwire_nodes.speaker.identify import judge_runs, speech_runs
-from talkwire_nodes.speaker.model import RATE, Model, Profile
+from talkwire_nodes.speaker.model import Model
+from talkwire_nodes.speaker.profiles import Profile
+from talkwire_nodes.speaker.runs import judge_runs, speech_runs
 from talkwire_nodes.speaker.store.file import Clip, Tables
 
 MIN_SPEECH_S = 3.0

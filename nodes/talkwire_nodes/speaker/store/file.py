@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 
 from talkwire.errors import TalkwireError
 from talkwire.frames import Floats
-from talkwire_nodes.speaker.model import RATE, Profile
+from talkwire_nodes.dsp import RATE
+from talkwire_nodes.speaker.profiles import Profile
 
 APPLICATION_ID = int.from_bytes(b"TWSP")
 VERSION = 1

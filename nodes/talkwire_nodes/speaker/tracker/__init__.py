@@ -9,7 +9,6 @@ import numpy as np
 
 from talkwire.frames import Batch, Floats
 from talkwire_nodes.dsp.framing import SPEECH
-from talkwire_nodes.speaker.identify import as_verdict
 from talkwire_nodes.speaker.model import Judgement, Model
 from talkwire_nodes.speaker.tracker.change import change_point
 from talkwire_nodes.speaker.tracker.impressions import Impressions
@@ -25,6 +24,7 @@ from talkwire_nodes.speaker.tracker.running_sums import (
     Totals,
 )
 from talkwire_nodes.speaker.tracker.turns import Events, Span, Turn
+from talkwire_nodes.speaker.verdict import as_verdict
 
 _LIKELY = 0.15
 """The confidence from which unnamed speech joins the turn of the same speaker that follows it."""

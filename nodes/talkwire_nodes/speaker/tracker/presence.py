@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from talkwire.frames import Floats, Ints
+from talkwire_nodes.dsp import RATE
 from talkwire_nodes.jit.kernel import kernel
-from talkwire_nodes.speaker.model import RATE
 from talkwire_nodes.speaker.tracker.running_sums import with_row
 
 _SEATS = 6

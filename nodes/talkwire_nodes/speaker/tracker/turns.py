@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from talkwire.frames import Event
-from talkwire_nodes.speaker.identify import Verdict, as_verdict
-from talkwire_nodes.speaker.model import RATE, Model
+from talkwire_nodes.dsp import RATE
+from talkwire_nodes.speaker.model import Model
 from talkwire_nodes.speaker.tracker.presence import raised
 from talkwire_nodes.speaker.tracker.running_sums import Totals
+from talkwire_nodes.speaker.verdict import Verdict, as_verdict
 
 
 class Span(NamedTuple):
