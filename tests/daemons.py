@@ -16,8 +16,8 @@ import pytest
 import zmq
 
 from talkwire import Client, Run
-from talkwire.keys import load_key
-from talkwire.sockets import connect_secure, new_context
+from talkwire.protocol.keys import load_key
+from talkwire.protocol.sockets import connect_secure, new_context
 from talkwire_nodes.audio.files import read_audio
 from talkwire_tools import demo_audio
 from talkwire_tools.runs import load_graph

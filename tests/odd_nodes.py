@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import talkwire
-from talkwire import AUDIO, EVENTS, Block, wiring
+from talkwire import AUDIO, EVENTS, Block
+from talkwire.graph import wiring
 
 
 class Faulty(talkwire.Node):

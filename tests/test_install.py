@@ -9,7 +9,7 @@ import zipfile
 
 import pytest
 
-from talkwire.config import shipped_names
+from talkwire.graph.config import shipped_names
 
 PIP = [sys.executable, "-m", "pip", "--quiet"]
 

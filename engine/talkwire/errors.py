@@ -11,3 +11,9 @@ class Refused(TalkwireError):
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
         self.code = code
+
+
+def node_failure(node: str, error: Exception) -> TalkwireError:
+    """What a node raised, as an error that names the node."""
+    cause = error if isinstance(error, TalkwireError) else f"{type(error).__name__}: {error}"
+    return TalkwireError(f"node '{node}': {cause}")

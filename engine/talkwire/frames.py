@@ -20,8 +20,10 @@ class Format(msgspec.Struct, frozen=True):
     kind: str
     rate: int = 0
     detail: dict[str, Any] = {}
+    """What else a reader of the frames must know, such as `hop` or `packet_samples`."""
 
     def at(self, rate: int, **detail: Any) -> "Format":
+        """The same kind of port at `rate` Hz, with the keyword arguments as its `detail`."""
         return Format(self.kind, rate, detail)
 
     @property
@@ -58,7 +60,7 @@ class Stream(msgspec.Struct, frozen=True):
 
 
 class Block(NamedTuple):
-    """Any number of frames of one stream, and the sample position of the first."""
+    """Any number of frames of one stream as `data`, and the sample `position` of the first."""
 
     position: int
     data: Any
@@ -78,11 +80,13 @@ class Batch(NamedTuple):
 
     @classmethod
     def one(cls, stream: int, position: int, data: Any) -> "Batch":
+        """A batch of one block: the frames `data` of the stream with that id, from sample `position`."""
         header = np.array((stream, position, 0, len(data)), np.int64)
         return cls(header[:1], header[1:2], header[2:], data)
 
     @classmethod
     def join(cls, streams: Sequence[int], blocks: Sequence[Block]) -> "Batch":
+        """A batch in which `blocks[i]` belongs to the stream whose id is `streams[i]`."""
         if len(blocks) == 1:
             return cls.one(streams[0], *blocks[0])
         positions, parts = zip(*blocks, strict=True)
@@ -93,6 +97,7 @@ class Batch(NamedTuple):
         )
 
     def blocks(self) -> Iterator[tuple[int, Block]]:
+        """Each stream's id, and its block."""
         bounds = self.bounds.tolist()
         for i, (stream, position) in enumerate(
             zip(self.streams.tolist(), self.positions.tolist(), strict=True)
@@ -113,3 +118,17 @@ def gap_event(start: int, end: int, rate: int, cause: str) -> Event:
 
 def end_event(position: int, rate: int) -> Event:
     return {"type": "end", "time": position / rate}
+
+
+def check_frames(kind: str, data: Any) -> None:
+    """Raises ValueError unless `data` is what this module lays down for that kind of port."""
+    if kind in (PACKETS.kind, EVENTS.kind):
+        item = bytes if kind == PACKETS.kind else dict
+        if not isinstance(data, list) or not {item}.issuperset(map(type, data)):
+            raise ValueError(f"{kind} must be a list of {item.__name__}")
+        return
+    frame = {AUDIO.kind: (), MARKED.kind: (2,)}.get(kind)
+    if not isinstance(data, np.ndarray) or not data.ndim or frame not in (None, data.shape[1:]):
+        raise ValueError(f"an array of shape {np.shape(data)} is not {kind}")
+    if not np.isfinite(data).all():
+        raise ValueError(f"the {kind} holds NaN or infinite values")

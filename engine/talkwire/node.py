@@ -27,28 +27,31 @@ class NodeType:
 
     Settings: ClassVar[type[Any]] = Settings
     inputs: ClassVar[Mapping[str, Format]] = {}
+    """The type of each input port, by name. `outputs` is the same for what the node emits."""
     outputs: ClassVar[Mapping[str, Format]] = {}
     needs_all_inputs: ClassVar[bool] = True
     """If false, one connected input is enough."""
 
     @classmethod
     def formats(cls, settings: Any, source: Format) -> Mapping[str, Format]:
-        """The format of each output, given that of the first input; TalkwireError if they cannot work.
+        """The format of each output, given `source`, that of the first input.
 
-        Called when the graph is checked, where `source.rate` may be 0, and again for each stream.
+        Raise TalkwireError if it does not suit the `settings`. Called when the graph is checked, where
+        `source.rate` may be 0, and again for each stream.
         """
         return {port: form if form.rate else form.at(source.rate) for port, form in cls.outputs.items()}
 
     @classmethod
     def check(cls, settings: Any, context: Context) -> None:
-        """Raise TalkwireError if the settings name something that is not there, such as a file.
+        """Raise TalkwireError if the `settings` name something that is not there, such as a file.
 
         Called before a run starts, on the node's machine, and not again when its worker is restarted.
+        `context` says where the node stands in its graph.
         """
 
     @classmethod
     def prepare(cls, settings: Any) -> None:
-        """Compile kernels. Called once in the node's worker, before any source starts."""
+        """Compile what the `settings` need. Called once in the node's worker, before any source starts."""
 
 
 class Node(NodeType):
@@ -64,7 +67,7 @@ class Node(NodeType):
         """Set up the state for `self.stream`."""
 
     def process(self, port: str, block: Block) -> None:
-        """Take a block and `self.emit(port, block)` any results. They must not depend on block sizes."""
+        """Take a `block` from the input `port`, and `self.emit` results that do not depend on its size."""
         raise NotImplementedError
 
     def recover(self) -> None:
@@ -94,16 +97,17 @@ class BatchNode(NodeType):
         self.emit = emit
 
     def start(self, stream: Stream) -> None:
-        """Set up the state for a stream."""
+        """Set up the state for `stream`. Batches and the other methods refer to it by its `id`."""
 
     def process(self, port: str, batch: Batch) -> None:
+        """Take a `batch` from the input `port`, and `self.emit(port, batch)` any results."""
         raise NotImplementedError
 
     def recover(self, stream: int) -> None:
-        """A receiver of this stream's packets asks for a point from which it can decode exactly."""
+        """A receiver of the packets of `stream` asks for a point from which it can decode exactly."""
 
     def flush(self, stream: int) -> None:
-        """A stream has ended: emit what was held back."""
+        """The `stream` has ended: emit what was held back."""
 
     def gap(self, stream: Stream) -> None:
         """Samples are missing, and the stream goes on at `stream.start`."""

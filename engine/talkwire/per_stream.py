@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from talkwire.frames import Batch, Block, Stream
-from talkwire.messages import check_frames
+from talkwire.frames import Batch, Block, Stream, check_frames
 from talkwire.node import BatchNode, Node
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from talkwire import Graph, TalkwireError
-from talkwire.config import find_config, shipped_names
+from talkwire.graph.config import find_config, shipped_names
 
 SOURCE = '[nodes.source]\ntype = "file"\n'
 REPORT = SOURCE + '[nodes.report]\nfrom = "source"\n'

@@ -96,13 +96,13 @@ def test_a_worker_that_dies_stops_the_run(clip):
 
 
 def test_a_worker_process_that_is_stopped_fails_the_run(clip, monkeypatch):
-    monkeypatch.setattr("talkwire.run.SILENCE_LIMIT_S", 2.5)
+    monkeypatch.setattr("talkwire.runtime.supervisor.SILENCE_LIMIT_S", 2.5)
     with pytest.raises(TalkwireError, match=r"worker 'culprit' has been silent for 2\.5 s"):
         list(Run(faulty_graph(clip, "stop", "process")).events())
 
 
 def test_outside_a_daemon_a_node_may_wait_for_as_long_as_it_needs(clip, monkeypatch):
-    monkeypatch.setattr("talkwire.run.SILENCE_LIMIT_S", 2.5)
+    monkeypatch.setattr("talkwire.runtime.supervisor.SILENCE_LIMIT_S", 2.5)
     events = list(Run(faulty_graph(clip, "pause", "process")).events())
     assert events[-1] == {"type": "end", "time": len(np.load(clip)) / 16000}
 

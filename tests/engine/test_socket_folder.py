@@ -1,7 +1,7 @@
 import pytest
 
 from talkwire import TalkwireError
-from talkwire.socket_folder import restore_folder
+from talkwire.runtime.socket_folder import restore_folder
 
 
 def test_a_folder_that_others_can_enter_does_not_replace_the_deleted_one(tmp_path):

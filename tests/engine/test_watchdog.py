@@ -1,4 +1,4 @@
-from talkwire.watchdog import Watchdog
+from talkwire.runtime.watchdog import Watchdog
 
 
 def test_silence_counts_only_while_this_process_runs():

@@ -14,7 +14,7 @@ import soundfile
 from daemons import until
 from talkwire.errors import TalkwireError
 from talkwire.graph import Graph
-from talkwire.run import Run
+from talkwire.runtime.run import Run
 from talkwire_nodes.audio.files import AudioWriter
 from talkwire_nodes.outputs import whole_file
 from talkwire_nodes.speaker.rttm import write_rttm

@@ -22,7 +22,7 @@ from bench.speaker_systems import Resemblyzer
 from talkwire.frames import Batch, Floats
 from talkwire.graph import Graph
 from talkwire.protocol import to_pcm16
-from talkwire.run import Run
+from talkwire.runtime.run import Run
 from talkwire_nodes import front_end
 from talkwire_nodes.audio.files import BLOCK_SAMPLES, AudioFile
 from talkwire_nodes.dsp import RATE

@@ -16,7 +16,7 @@ from bench.load import Generator, Load, speech_blocks
 from bench.report import CORPUS, PLOTS, against, hardware, publish, table
 from bench.scenery import enrolled, serving
 from talkwire.client.blocking import Client
-from talkwire.config import find_config
+from talkwire.graph.config import find_config
 from talkwire_nodes.audio.files import read_audio
 
 _SHARED = 250

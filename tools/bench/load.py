@@ -15,8 +15,8 @@ import zmq
 
 from bench.report import CORPUS
 from talkwire import protocol as p
-from talkwire.keys import load_key
-from talkwire.sockets import connect_secure, new_context
+from talkwire.protocol.keys import load_key
+from talkwire.protocol.sockets import connect_secure, new_context
 from talkwire_nodes.audio.files import read_audio
 
 BLOCK_S = 0.02

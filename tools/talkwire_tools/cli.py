@@ -6,11 +6,11 @@ import logging
 import os
 import sys
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 from talkwire.errors import TalkwireError
 from talkwire_tools.signals import hold_hangup, unwind_on_signals
-from talkwire_tools.terminal import note
+from talkwire_tools.terminal import note, result
 
 if TYPE_CHECKING:
     import typer
@@ -44,11 +44,24 @@ class _Notes(logging.Handler):
         note(record.getMessage())
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib import metadata
+
+        result(f"talkwire {metadata.version('talkwire')}")
+        sys.exit()
+
+
 def _app(arguments: list[str]) -> "typer.Typer":
     import typer  # only now that signals are seen to
 
     app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-    app.callback(help="Names who is talking, and carries their voice over a thin link.")(lambda: None)
+    version_option = typer.Option("--version", callback=_show_version, help="Print the version, and exit.")
+
+    @app.callback()
+    def talkwire(version: Annotated[bool, version_option] = False) -> None:
+        """Names who is talking, and carries their voice over a thin link."""
+
     for name in arguments[:1] if arguments[0] in COMMANDS else COMMANDS:
         command = getattr(import_module(f"talkwire_tools.commands.{COMMANDS[name]}"), name.replace("-", "_"))
         if isinstance(command, typer.Typer):

@@ -8,7 +8,7 @@ from pathlib import Path
 from talkwire.errors import TalkwireError
 from talkwire.graph import Graph
 from talkwire.server.daemon import Daemon
-from talkwire.server.requests import SpeakerService
+from talkwire.server.speaker_requests import SpeakerService
 from talkwire_tools.runs import load_graph, scorer_tables
 from talkwire_tools.speaker_service import StoreProcess
 
@@ -28,6 +28,7 @@ def local_daemon(
 ) -> Iterator[str]:
     """Runs the `server` config on a free loopback port for as long as the block lasts. Yields its address.
 
+    `speakers` is the file of its store, and your default one unless given.
     If the daemon fails, its thread calls `on_failure`, and the end of the block raises the cause.
     """
     failures: list[Exception] = []

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from talkwire.config import find_config
 from talkwire.errors import TalkwireError
 from talkwire.graph import Graph
+from talkwire.graph.config import find_config
 from talkwire_tools.terminal import check_outputs
 
 

@@ -1,62 +1,48 @@
-"""Carries out requests about speakers in a process of low priority, so that training delays no stream.
-
-The process reads requests from its standard input, and ends when that does.
-"""
+"""Carries out requests about speakers in a process of low priority, so that training delays no stream."""
 
 import os
-import subprocess
 import sys
 import weakref
-from typing import IO, Any
+from multiprocessing.connection import Connection
+from typing import Any
 
 import msgspec
 
 from talkwire import protocol as p
 from talkwire.errors import TalkwireError
-from talkwire.signals import ignore_stop_signals, stop_signals_blocked
+from talkwire.runtime.child_process import ChildProcess, open_lifeline
 from talkwire.text import printable
 
 
 class StoreProcess:
-    """A `SpeakerService`. The process starts at the first request."""
+    """A `SpeakerService`. The process starts at the first request, and ends when this is discarded."""
 
     def __init__(self, store: str | None) -> None:
         self._arguments = [] if store is None else [store]
-        self._process: subprocess.Popen[bytes] | None = None
+        self._child: ChildProcess | None = None
 
     def __call__(self, request: p.StoreRequest, clips: list[bytearray]) -> Any:
-        if self._process is None or self._process.poll() is not None:
-            command = [sys.executable, "-P", "-m", __name__, *self._arguments]
-            with stop_signals_blocked():
-                self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-            weakref.finalize(self, self._process.communicate)
-        assert self._process.stdin and self._process.stdout
+        if self._child is None or self._child.process.poll() is not None:
+            self._child = ChildProcess(__name__, *self._arguments)
+            weakref.finalize(self, _end, self._child)
+        lifeline = self._child.lifeline
         try:
-            _write(self._process.stdin, p.encode((request, len(clips))))
+            lifeline.send((request, len(clips)))
             for clip in clips:
-                _write(self._process.stdin, clip)
-            failure, outcome = msgspec.msgpack.decode(_read(self._process.stdout))
-        except (EOFError, BrokenPipeError):
+                lifeline.send_bytes(clip)  # pickling them would hold up the daemon's other threads
+            outcome = lifeline.recv()
+        except (EOFError, OSError):
             raise TalkwireError(
                 "the process that changes the speakers died; list them, and try again"
             ) from None
-        if failure:
-            raise TalkwireError(failure)
+        if isinstance(outcome, TalkwireError):
+            raise outcome
         return outcome
 
 
-def _write(pipe: IO[bytes], data: bytes | bytearray) -> None:
-    pipe.write(len(data).to_bytes(4))
-    pipe.write(data)
-    pipe.flush()
-
-
-def _read(pipe: IO[bytes]) -> bytes:
-    header = pipe.read(4)
-    data = pipe.read(int.from_bytes(header))
-    if len(header) < 4 or len(data) < int.from_bytes(header):
-        raise EOFError
-    return data
+def _end(child: ChildProcess) -> None:
+    child.quit()
+    child.wait()
 
 
 def _carry_out(path: str | None, request: p.StoreRequest, clips: list[bytes]) -> Any:
@@ -76,22 +62,21 @@ def _carry_out(path: str | None, request: p.StoreRequest, clips: list[bytes]) ->
     return None
 
 
-def _serve(path: str | None) -> None:
-    requests, replies = sys.stdin.buffer, sys.stdout.buffer
+def _serve(lifeline: Connection, path: str | None) -> None:
     while True:
-        request, count = msgspec.msgpack.decode(_read(requests), type=tuple[p.StoreRequest, int])
-        clips = [_read(requests) for _ in range(count)]
+        request, count = lifeline.recv()
+        clips = [lifeline.recv_bytes() for _ in range(count)]
         try:
-            reply = p.encode((None, _carry_out(path, request, clips)))
+            outcome = msgspec.to_builtins(_carry_out(path, request, clips))
         except (TalkwireError, OSError) as error:
-            reply = p.encode((printable(error), None))
-        _write(replies, reply)
+            outcome = TalkwireError(printable(error))
+        lifeline.send(outcome)
 
 
 if __name__ == "__main__":
-    ignore_stop_signals()
+    lifeline = open_lifeline()
     os.nice(19)
     try:
-        _serve(sys.argv[1] if len(sys.argv) > 1 else None)
-    except (EOFError, BrokenPipeError):
+        _serve(lifeline, sys.argv[1] if len(sys.argv) > 1 else None)
+    except (EOFError, OSError):  # the lifeline has closed
         os._exit(0)

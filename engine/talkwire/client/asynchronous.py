@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any, Self, Unpack
 
 from talkwire import protocol as p
-from talkwire.client.core import Core, ListenOptions, OpenOptions
-from talkwire.client.handle import Item, Receiving
+from talkwire.client.clips import Clip
+from talkwire.client.core import RECONNECT_S, Core, ListenOptions, OpenOptions
+from talkwire.client.receiving import Item, Receiving
 from talkwire.client.sending import Frames
 from talkwire.client.views import SenderView, View
-from talkwire.frames import Event, Floats
+from talkwire.frames import Event
 
 
 class AsyncListener(View):
@@ -23,14 +24,29 @@ class AsyncListener(View):
         while (item := await self.get()) is not None:
             yield item
 
-    async def get(self) -> Item | None:
+    async def get(self, timeout_s: float | None = None) -> Item | None:
+        """The next item, or None after the end. Raises TimeoutError if none comes within `timeout_s`."""
         if not self._handle.items:
-            await asyncio.wrap_future(self._handle.ready())
+            ready = self._handle.ready()
+            if ready.done():  # even with no time to wait
+                ready.result()
+            else:
+                await asyncio.wait_for(asyncio.wrap_future(ready), timeout_s)
         return self._handle.pop()
+
+    async def close(self) -> None:
+        self._handle.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
 
 
 class AsyncSender(AsyncListener, SenderView):
     async def send(self, frames: Frames, position: int | None = None) -> None:
+        """Send `frames`, from `position` if that is given, as `Sender.send` describes."""
         await asyncio.wrap_future(self._handle.write(frames, position))
 
     async def end(self) -> None:
@@ -38,19 +54,21 @@ class AsyncSender(AsyncListener, SenderView):
 
 
 class AsyncClient:
-    """Use it in `async with`."""
+    """`Client` for asyncio, with the same `url`, `key` and `reconnect_s`. Use it in `async with`."""
 
     def __init__(
-        self, url: str = p.DEFAULT_URL, key: str | Path | None = None, reconnect_s: float = 60
+        self, url: str | None = None, key: str | Path | None = None, reconnect_s: float = RECONNECT_S
     ) -> None:
         self._core = Core(url, key, reconnect_s)
 
     async def open(
         self, name: str | None = None, rate: int = 16_000, **options: Unpack[OpenOptions]
     ) -> AsyncSender:
+        """Begin a stream called `name` at `rate` Hz, with the `options` that `Client.open` describes."""
         return AsyncSender(await _accepted(self._core.open(name, rate, **options)))
 
     async def listen(self, name: str, wait: bool = False, **options: Unpack[ListenOptions]) -> AsyncListener:
+        """Follow the stream `name`, which with `wait` need not have begun. `options` as in `Client`."""
         return AsyncListener(await _accepted(self._core.listen(name, wait, **options)))
 
     async def status(self) -> dict[str, Any]:
@@ -60,14 +78,24 @@ class AsyncClient:
         return await asyncio.wrap_future(self._core.call(p.Speakers))
 
     async def enroll(
-        self, name: str, clips: Iterable[Floats], replace: bool = False, force: bool = False
+        self,
+        name: str,
+        clips: Clip | Iterable[Clip],
+        replace: bool = False,
+        force: bool = False,
+        *,
+        rate: int = p.ENROL_RATE,
     ) -> dict[str, Any]:
-        return await asyncio.wrap_future(self._core.enroll(name, clips, replace, force))
+        """Add `clips`, paths or arrays at `rate` Hz, to `name`. `replace` and `force` as in `Client`."""
+        outcome = await asyncio.to_thread(self._core.enroll, name, clips, replace, force, rate)
+        return await asyncio.wrap_future(outcome)
 
     async def remove(self, name: str) -> None:
+        """Delete the speaker called `name`, and their audio."""
         await asyncio.wrap_future(self._core.call(p.Remove, name=name))
 
     async def rename(self, name: str, to: str) -> None:
+        """Give the speaker called `name` the name `to`."""
         await asyncio.wrap_future(self._core.call(p.Rename, name=name, to=to))
 
     async def close(self) -> None:

@@ -5,14 +5,17 @@ from pathlib import Path
 from typing import Any, Self, Unpack
 
 from talkwire import protocol as p
-from talkwire.client.core import Core, ListenOptions, OpenOptions
-from talkwire.client.handle import Item
+from talkwire.client.clips import Clip
+from talkwire.client.core import RECONNECT_S, Core, ListenOptions, OpenOptions
+from talkwire.client.receiving import Item
 from talkwire.client.sending import Frames
 from talkwire.client.views import SenderView, View
-from talkwire.frames import Event, Floats
+from talkwire.frames import Event
 
 
-class _Receiver(View):
+class Listener(View):
+    """The reading side of a stream."""
+
     def __iter__(self) -> Iterator[Event]:
         """The stream's events, up to and including `end`."""
         return (item for item in self.items() if isinstance(item, dict))
@@ -23,7 +26,7 @@ class _Receiver(View):
             yield item
 
     def get(self, timeout_s: float | None = None) -> Item | None:
-        """The next item, or None after the end. Raises TimeoutError if none comes in time."""
+        """The next item, or None after the end. Raises TimeoutError if none comes within `timeout_s`."""
         ready = self._handle.ready()
         try:
             ready.result(timeout_s)
@@ -31,14 +34,20 @@ class _Receiver(View):
             ready.cancel()
         return self._handle.pop()
 
+    def close(self) -> None:
+        """Leave the stream without waiting for its last events."""
+        self._handle.close()
 
-class Listener(_Receiver):
-    """Somebody else's stream."""
 
-
-class Sender(_Receiver, SenderView):
+class Sender(Listener, SenderView):
     def send(self, frames: Frames, position: int | None = None) -> None:
-        """Waits while the daemon is behind, unless the stream is live. A later `position` makes a gap."""
+        """Send audio. Unless the stream is live, this waits while the daemon is behind.
+
+        Args:
+            frames: Floats or integers of shape [n] or [n, channels], 16-bit little-endian PCM as bytes, or
+                a list of packets if the stream was opened with a `coding`.
+            position: Of the first sample. Unless given, it follows the last. A later one makes a gap.
+        """
         self._handle.write(frames, position).result()
 
     def end(self) -> None:
@@ -47,42 +56,80 @@ class Sender(_Receiver, SenderView):
 
 
 class Client:
-    """A connection to a daemon. If it breaks, streams go on after a `gap`, or fail after `reconnect_s`."""
+    """A connection to a daemon. A refusal raises `Refused`, and any other failure `TalkwireError`.
+
+    Args:
+        url: The daemon's address, tcp://127.0.0.1:5710 unless given, or a proxy's range of ports.
+        key: A key file from `talkwire keygen`. Unless given, your own key.
+        reconnect_s: If the connection breaks, streams go on after a `gap`, or fail after this long.
+    """
 
     def __init__(
-        self, url: str = p.DEFAULT_URL, key: str | Path | None = None, reconnect_s: float = 60
+        self, url: str | None = None, key: str | Path | None = None, reconnect_s: float = RECONNECT_S
     ) -> None:
         self._core = Core(url, key, reconnect_s)
         self._core.connection().welcomed.result()
 
     def open(self, name: str | None = None, rate: int = 16_000, **options: Unpack[OpenOptions]) -> Sender:
-        """Begin a stream. Others can listen to it only if it has a name."""
+        """Begin a stream.
+
+        Args:
+            name: Others can listen to the stream only if it has one.
+            rate: Of the audio that you will send, in Hz.
+            options: `live`, `start`, `encoding`, `coding`, `packets_per_message`, `receive` and `bitrate`,
+                each of which `OpenOptions` describes.
+        """
         handle = self._core.open(name, rate, **options)
         handle.when(lambda: handle.accepted).result()
         return Sender(handle)
 
     def listen(self, name: str, wait: bool = False, **options: Unpack[ListenOptions]) -> Listener:
-        """Follow a stream from where it stands. With `wait`, it need not have begun."""
+        """Follow somebody else's stream from where it stands.
+
+        Args:
+            name: What its sender called it.
+            wait: Wait for it to begin, where a stream that is not there would be refused.
+            options: `receive` to get the audio too, and `bitrate` in kbit/s if the daemon is to code it.
+        """
         handle = self._core.listen(name, wait, **options)
         handle.when(lambda: handle.accepted).result()
         return Listener(handle)
 
     def status(self) -> dict[str, Any]:
+        """The daemon's figures, as `talkwire status --json` prints them."""
         return self._core.call(p.Status).result()
 
     def speakers(self) -> list[dict[str, Any]]:
+        """For each enrolled speaker: `name`, `clips`, `audio_s` and `speech_s`."""
         return self._core.call(p.Speakers).result()
 
     def enroll(
-        self, name: str, clips: Iterable[Floats], replace: bool = False, force: bool = False
+        self,
+        name: str,
+        clips: Clip | Iterable[Clip],
+        replace: bool = False,
+        force: bool = False,
+        *,
+        rate: int = p.ENROL_RATE,
     ) -> dict[str, Any]:
-        """Add clips at 16 kHz to a new or enrolled speaker."""
-        return self._core.enroll(name, clips, replace, force).result()
+        """Add audio to a new or enrolled speaker, and return how much of their speech the store now has.
+
+        Args:
+            name: The speaker.
+            clips: One or several. Each is the path of an audio file, an array of floats or integers of
+                shape [n] or [n, channels], or 16-bit little-endian PCM as bytes.
+            replace: Discard the audio that the speaker had before.
+            force: Take audio that is clipped, or that sounds like another speaker.
+            rate: Of the arrays and bytes, in Hz. A file has its own.
+        """
+        return self._core.enroll(name, clips, replace, force, rate).result()
 
     def remove(self, name: str) -> None:
+        """Delete the speaker called `name`, and their audio."""
         self._core.call(p.Remove, name=name).result()
 
     def rename(self, name: str, to: str) -> None:
+        """Give the speaker called `name` the name `to`."""
         self._core.call(p.Rename, name=name, to=to).result()
 
     def close(self) -> None:

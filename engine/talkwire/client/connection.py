@@ -3,31 +3,34 @@
 import contextlib
 import itertools
 import secrets
+import sys
 import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 import zmq
 from zmq.utils.monitor import recv_monitor_message
 
 from talkwire import protocol as p
+from talkwire.client.handle import Handle
 from talkwire.errors import Refused, TalkwireError
-from talkwire.keys import KeyPair
-from talkwire.sockets import Bell, connect_secure, new_context
+from talkwire.protocol.keys import KeyPair
+from talkwire.protocol.sockets import LINGER_MS, Waker, connect_secure, new_context
 
-if TYPE_CHECKING:
-    from talkwire.client.handle import Handle
-
-_RETRY_S = (0.05, 1.0)
-_LINGER_MS = 500
+_FIRST_RETRY_S, _LAST_RETRY_S = 0.05, 1.0
+"""The pause between attempts doubles: a reload is over at once, and an absent daemon is not hammered."""
 _HANDSHAKE_FAILED = zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
 _BROKEN = (
     zmq.EVENT_DISCONNECTED | zmq.EVENT_CONNECT_RETRIED | zmq.EVENT_HANDSHAKE_FAILED_AUTH | _HANDSHAKE_FAILED
 )
 _BYTES_A_MESSAGE = p.MAX_MESSAGE_BYTES // 2
+"""A message is closed once it is this full, which leaves room for the block that filled it."""
+_BLOCK_HEADER_BYTES = 24
+_MESSAGES_PER_TURN = 64
+"""So that a busy socket does not keep callers from the lock. A broken one is read to its end."""
 _decode = msgspec.msgpack.Decoder(p.FromDaemon).decode
 
 
@@ -57,15 +60,15 @@ class Connection:
         self._block_bytes = 0
         self._down_at = time.monotonic()
         self._closing = False
-        self._end = TalkwireError("the client is closed")
-        self._bell = Bell()
+        self._final_error = TalkwireError("the client is closed")
+        self._waker = Waker()
         self._thread = threading.Thread(target=self._work, name="talkwire-client", daemon=True)
         self._thread.start()
 
-    def add(self, handle: "Handle") -> None:
+    def add(self, handle: Handle) -> None:
         with self.lock:
             if self._closing:
-                raise self._end
+                raise self._final_error
             self.handles[handle.id] = handle
             if self.is_up:
                 handle.connected()
@@ -73,9 +76,9 @@ class Connection:
     def post(self, message: p.Message) -> None:
         if self.is_up:
             self._outbox.append(message)
-            self._block_bytes = _BYTES_A_MESSAGE
+            self._block_bytes = _BYTES_A_MESSAGE  # later blocks must not join a message before this one
             if len(self._outbox) == 1:
-                self._bell.ring()
+                self._waker.wake()
 
     def post_block(self, block: p.WireBlock, size: int) -> None:
         """Blocks that are waiting together share a message, whatever their streams."""
@@ -84,40 +87,40 @@ class Connection:
             self.post(p.Blocks(self._blocks))
             self._block_bytes = 0
         self._blocks.append(block)
-        self._block_bytes += size + 24
+        self._block_bytes += size + _BLOCK_HEADER_BYTES
 
     def close(self) -> None:
         with self.lock:
             self._closing = True
             self.post(p.Bye())
-        self._bell.ring()
+        self._waker.wake()
         self._thread.join()
 
     def _work(self) -> None:
-        context, pause_s = new_context(), _RETRY_S[0]
+        context, pause_s = new_context(), _FIRST_RETRY_S
         try:
             while not self._closing:
                 try:
-                    self._converse(context)
+                    self._use_socket(context)
                 except TalkwireError as cause:
                     if not self.welcomed.done():
-                        self._end = cause
+                        self._final_error = cause
                         return
-                    pause_s = _RETRY_S[0] if self.is_up else min(2 * pause_s, _RETRY_S[1])
+                    pause_s = _FIRST_RETRY_S if self.is_up else min(2 * pause_s, _LAST_RETRY_S)
                     self._went_down(cause)
-                    zmq.zmq_poll([(self._bell.fileno(), zmq.POLLIN)], int(1000 * pause_s))
-                    self._bell.clear()
+                    zmq.zmq_poll([(self._waker.fileno(), zmq.POLLIN)], int(1000 * pause_s))
+                    self._waker.clear()
         except Exception as cause:
-            self._end = TalkwireError(f"the connection to {self.url} failed: {cause!r}")
+            self._final_error = TalkwireError(f"the connection to {self.url} failed: {cause!r}")
         finally:
             with self.lock:
                 self._closing, self.is_up = True, False
                 for handle in list(self.handles.values()):
-                    handle.fail(self._end)
+                    handle.fail(self._final_error)
             if not self.welcomed.done():
-                self.welcomed.set_exception(self._end)
+                self.welcomed.set_exception(self._final_error)
             context.term()
-            self._bell.close()
+            self._waker.close()
 
     def _went_down(self, cause: TalkwireError) -> None:
         with self.lock:
@@ -132,7 +135,7 @@ class Connection:
                 elif was_up:
                     handle.disconnected()
 
-    def _converse(self, context: zmq.Context) -> None:
+    def _use_socket(self, context: zmq.Context) -> None:
         """One socket's life. Raises TalkwireError when it breaks."""
         with context.socket(zmq.DEALER) as socket, _monitored(socket) as monitor:
             socket.routing_id, socket.sndhwm = b"t" + secrets.token_bytes(16), 0
@@ -140,16 +143,16 @@ class Connection:
             with contextlib.suppress(zmq.Again):  # the monitor is about to say why
                 socket.send(p.encode(p.Hello(p.VERSION)), zmq.DONTWAIT)
             poller = zmq.Poller()
-            for readable in (socket, monitor, self._bell.fileno()):
+            for readable in (socket, monitor, self._waker.fileno()):
                 poller.register(readable, zmq.POLLIN)
             heard_at = told_at = swept_at = time.monotonic()
             while True:
                 ready, now = dict(poller.poll(int(500 * p.PING_S))), time.monotonic()
-                self._bell.clear()
+                self._waker.clear()
                 with self.lock:
                     if socket in ready or monitor in ready:
                         heard_at = now
-                        self._receive(socket, 1 << 30 if monitor in ready else 64)
+                        self._receive(socket, sys.maxsize if monitor in ready else _MESSAGES_PER_TURN)
                     if self.is_up and now - swept_at > p.PING_S:
                         swept_at = now
                         for handle in list(self.handles.values()):
@@ -166,7 +169,7 @@ class Connection:
                         socket.send(p.encode(message), zmq.DONTWAIT)
                         told_at = now
                 if closing:
-                    socket.linger = _LINGER_MS if self.is_up else 0
+                    socket.linger = LINGER_MS if self.is_up else 0
                     return
 
     def _breakage(self, event: Any) -> TalkwireError:

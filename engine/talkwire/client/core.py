@@ -3,26 +3,27 @@
 import re
 import threading
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, TypedDict, TypeVar, Unpack
 
 import msgspec
-import numpy as np
 
 from talkwire import protocol as p
+from talkwire.client.clips import Clip, load_clips
 from talkwire.client.connection import Connection
-from talkwire.client.handle import Call
+from talkwire.client.handle import Handle
 from talkwire.client.listening import Listening
 from talkwire.client.sending import Sending
 from talkwire.errors import Refused, TalkwireError
-from talkwire.frames import Floats
-from talkwire.keys import load_key, tcp_host
+from talkwire.protocol.keys import load_key, tcp_host
 
 Request = TypeVar("Request", bound=p.Request)
+RECONNECT_S = 60.0
+"""Long enough for a daemon to be started again."""
 _CLIP_SAMPLES = 1 << 16
-_MOST_PACKETS_A_MESSAGE = 25
+"""Of a clip, in one message: a quarter of the most that a message may hold."""
 
 
 class ListenOptions(TypedDict, total=False):
@@ -42,10 +43,42 @@ class OpenOptions(ListenOptions, total=False):
     coding: Mapping[str, Any]
     """To send packets: `encoder.coding.format.detail`."""
     packets_per_message: int
+    """From 1 to 25. Each packet more adds 10 ms of delay, and shares the headers of a message."""
+
+
+class _Call(Handle):
+    """A request that has one answer. Its messages are given the handle's id."""
+
+    patience_s = p.EXPIRY_S
+
+    def __init__(self, connection: Connection, messages: Sequence[p.Request]) -> None:
+        super().__init__(next(connection.ids), connection.lock, connection.handles)
+        self.connection = connection
+        self._messages = [msgspec.structs.replace(message, id=self.id) for message in messages]
+        self.outcome: Future[Any] = Future()
+        self.outcome.set_running_or_notify_cancel()
+        connection.add(self)
+
+    def connected(self) -> None:
+        for message in self._messages:
+            self.connection.post(message)
+
+    def disconnected(self) -> None:
+        self.fail(TalkwireError(f"the daemon at {self.connection.url} went away before it answered"))
+
+    def on_message(self, message: p.FromDaemon) -> None:
+        if isinstance(message, p.Reply):
+            self.outcome.set_result(message.result)
+            self.finish()
+
+    def fail(self, error: TalkwireError) -> None:
+        self.outcome.set_exception(error)
+        super().fail(error)
 
 
 class Core:
-    def __init__(self, url: str, key: str | Path | None, reconnect_s: float) -> None:
+    def __init__(self, url: str | None, key: str | Path | None, reconnect_s: float) -> None:
+        url = url or p.DEFAULT_URL
         ports = re.fullmatch(r"(.*):(\d{1,5})-(\d{1,5})", url)
         self._urls = [f"{ports[1]}:{n}" for n in range(int(ports[2]), int(ports[3]) + 1)] if ports else [url]
         for address in self._urls[-1:] or [url]:
@@ -69,8 +102,8 @@ class Core:
     def open(self, name: str | None, rate: int, **options: Unpack[OpenOptions]) -> Sending:
         fields: dict[str, Any] = {"name": name, "rate": rate, **options}
         group = fields.pop("packets_per_message", 1)
-        if not 1 <= group <= _MOST_PACKETS_A_MESSAGE:
-            raise TalkwireError(f"a message holds from 1 to {_MOST_PACKETS_A_MESSAGE} packets, not {group}")
+        if not 1 <= group <= p.MAX_PACKETS_PER_MESSAGE:
+            raise TalkwireError(f"a message holds from 1 to {p.MAX_PACKETS_PER_MESSAGE} packets, not {group}")
         fields.setdefault("encoding", "packets" if fields.get("coding") else "pcm16")
         return Sending(self.connection(name), _checked(p.Open, fields), group)
 
@@ -79,23 +112,19 @@ class Core:
 
     def call(self, kind: type[p.Request], **fields: Any) -> Future[Any]:
         request = _checked(kind, fields)
-        return Call(self.connection(), lambda handle: [msgspec.structs.replace(request, id=handle)]).outcome
+        return _Call(self.connection(), [request]).outcome
 
-    def enroll(self, name: str, clips: Iterable[Floats], replace: bool, force: bool) -> Future[Any]:
+    def enroll(
+        self, name: str, clips: Clip | Iterable[Clip], replace: bool, force: bool, rate: int
+    ) -> Future[Any]:
+        """Unlike the others, this takes time: it reads and converts the clips before it returns."""
         request = _checked(p.Enroll, {"name": name, "replace": replace, "force": force})
-        arrays = [np.asarray(clip) for clip in clips]
-        if not all(clip.ndim == 1 and clip.dtype.kind == "f" for clip in arrays):
-            raise ValueError(f"expected a list of clips, each of mono floats at {p.ENROL_RATE} Hz")
-        if sum(map(len, arrays)) > p.MAX_ENROL_S * p.ENROL_RATE or len(arrays) > p.MAX_CLIPS:
-            raise Refused("too_large", f"an enrolment may have {p.MAX_ENROL_S} s in {p.MAX_CLIPS} clips")
-
-        def messages(handle: int) -> Iterator[p.Message]:
-            for index, clip in enumerate(arrays):
-                for offset in range(0, len(clip) or 1, _CLIP_SAMPLES):
-                    yield p.Clip(handle, index, clip[offset : offset + _CLIP_SAMPLES].astype("<f4").tobytes())
-            yield msgspec.structs.replace(request, id=handle)
-
-        return Call(self.connection(), lambda handle: list(messages(handle))).outcome
+        uploads = [
+            p.Clip(0, index, clip[offset : offset + _CLIP_SAMPLES].astype("<f4").tobytes())
+            for index, clip in enumerate(load_clips(clips, rate))
+            for offset in range(0, len(clip) or 1, _CLIP_SAMPLES)
+        ]
+        return _Call(self.connection(), [*uploads, request]).outcome
 
     def close(self) -> None:
         with self._lock:

@@ -6,10 +6,11 @@ import msgspec
 
 from talkwire import protocol as p
 from talkwire.client.connection import Connection
-from talkwire.client.handle import Item, Receiving
+from talkwire.client.receiving import Item, Receiving
 from talkwire.frames import Block, Event, gap_event
 
 _CREDIT_S = 0.1
+"""How often it says what it has heard: a tenth of how far a live listener may fall behind."""
 
 
 class Listening(Receiving):
@@ -17,6 +18,7 @@ class Listening(Receiving):
         super().__init__(connection)
         self._request = msgspec.structs.replace(request, id=self.id)
         self._serial: bytes | None = None
+        """Identifies the stream, so that another of the same name is not taken for it."""
         self._reached_s = 0.0
         self._heard = self._told = 0
         self._seeking_since: float | None = None
@@ -34,7 +36,7 @@ class Listening(Receiving):
             self._give_up("it did not come back after the connection broke")
 
     def pop(self) -> Item | None:
-        with self.connection.lock:
+        with self.lock:
             if isinstance(item := super().pop(), Block):
                 self.used(self._samples(item))
             return item

@@ -9,16 +9,20 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from talkwire import node
-from talkwire.client.blocking import Client, Sender
+from talkwire.client.blocking import Client, Listener, Sender
+from talkwire.client.receiving import Item
 from talkwire.errors import TalkwireError
 from talkwire.frames import AUDIO, PACKETS, Batch, Block, Event, Format, Stream
-from talkwire.protocol import DEFAULT_URL, Bitrate
+from talkwire.protocol import DEFAULT_URL, MAX_PACKETS_PER_MESSAGE, Bitrate
 
 _LIVE_DELAY_S = 0.5
+"""Live packets that have waited longer for the graph are dropped, as a conversation could not use them."""
 _END_WAIT_S = 5.0
+"""For the last events, from a daemon that is there."""
 _RECONNECT_WAIT_S = 1.5
 """Enough for one more attempt to reach a daemon that is away."""
 _POLL_S = 0.2
+"""How soon a wait for the daemon notices that it is to stop."""
 
 
 class _ClientSettings(node.Settings, frozen=True):
@@ -42,30 +46,37 @@ def open_like(client: Client, name: str | None, stream: Stream, **options: Any) 
     return client.open(name, form.rate, coding=form.detail, **options)
 
 
+def items_until(listener: Listener, stopped: Callable[[], bool]) -> Iterator[Item]:
+    """The stream's items, until it ends or `stopped` holds."""
+    while not stopped():
+        with contextlib.suppress(TimeoutError):
+            if (item := listener.get(_POLL_S)) is None:
+                return
+            yield item
+
+
 def events_to_end(sender: Sender, hurried: Callable[[], bool]) -> Iterator[Event]:
     """The stream's events. Once `hurried` holds, it raises TalkwireError rather than wait long for them."""
     deadline = math.inf
-    while time.monotonic() < deadline:
+
+    def check_patience() -> bool:
+        nonlocal deadline
+        if time.monotonic() >= deadline:
+            raise TalkwireError("the daemon did not confirm the end of the stream; some may be lost")
         if not hurried():
             deadline = math.inf
         elif deadline == math.inf:
             deadline = time.monotonic() + (_END_WAIT_S if sender.connected else _RECONNECT_WAIT_S)
-        try:
-            item = sender.get(_POLL_S)
-        except TimeoutError:
-            continue
-        if item is None:
-            return
-        if isinstance(item, dict):
-            yield item
-    raise TalkwireError("the daemon did not confirm the end of the stream; some may be lost")
+        return False
+
+    return (item for item in items_until(sender, check_patience) if isinstance(item, dict))
 
 
 class SendNode(node.BatchNode):
     """Sends audio or packets to a daemon, where others can listen to them."""
 
     class Settings(_ClientSettings, frozen=True):
-        packets_per_message: Annotated[int, Meta(ge=1, le=25)] = 1
+        packets_per_message: Annotated[int, Meta(ge=1, le=MAX_PACKETS_PER_MESSAGE)] = 1
         """Each packet more adds 10 ms of delay, and shares the headers of a message."""
 
     inputs = {"audio": AUDIO, "packets": PACKETS}
@@ -130,13 +141,7 @@ class ListenNode(node.Source):
     def _follow(self, client: Client) -> Iterator[Format | Block]:
         name, wait, bitrate = self.settings.name, self.settings.wait, self.settings.bitrate
         with client.listen(name, wait, receive="packets", bitrate=bitrate) as listener:
-            while not self.stopping.is_set():
-                try:
-                    item = listener.get(_POLL_S)
-                except TimeoutError:
-                    continue
-                if item is None:
-                    return
+            for item in items_until(listener, self.stopping.is_set):
                 if not isinstance(item, dict):
                     self.max_delay_s = _LIVE_DELAY_S if listener.live else None
                     yield item

@@ -3,24 +3,28 @@
 import secrets
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 import msgspec
-import numpy as np
+from numpy.typing import ArrayLike
 
 from talkwire import protocol as p
 from talkwire.client.connection import Connection
-from talkwire.client.handle import Receiving
+from talkwire.client.receiving import Receiving
 from talkwire.errors import TalkwireError
-from talkwire.frames import Floats, gap_event
+from talkwire.frames import gap_event
+from talkwire.samples import to_mono
 
-Frames = Floats | bytes | Sequence[bytes]
-"""Samples with a full scale of 1, or 16-bit little-endian PCM, or packets."""
+Frames = ArrayLike | bytes | Sequence[bytes]
+"""Audio as `to_mono` takes it, or packets."""
 _LIVE_WAIT_S = 1.0
 """Live audio that has waited this long to be sent is dropped."""
 _LIVE_BACKLOG_S = 60
+"""Bounds the memory of a live stream that is given audio faster than real time."""
+_PIECES_PER_WINDOW = 4
+"""Audio is cut this fine, so that more can be sent before the whole window is acknowledged."""
 
 
 class _Piece(NamedTuple):
@@ -34,7 +38,10 @@ class Sending(Receiving):
     def __init__(self, connection: Connection, request: p.Open, packets_per_message: int) -> None:
         super().__init__(connection)
         self._request = msgspec.structs.replace(request, id=self.id, token=secrets.token_bytes(16))
-        self._frame_samples, self._unit = p.format_of(request).frame_samples, p.SAMPLE_BYTES[request.encoding]
+        self._frame_samples, self._items_per_frame = (
+            p.format_of(request).frame_samples,
+            p.ITEMS_PER_FRAME[request.encoding],
+        )
         self._group = packets_per_message if request.encoding == "packets" else 1
         self.position = self.acknowledged = request.start
         self.live, self.recovery_wanted = request.live, False
@@ -53,12 +60,12 @@ class Sending(Receiving):
     def write(self, frames: Frames, position: int | None) -> Future[None]:
         """Done when there is room for more."""
         data = self._on_wire(frames)
-        with self.connection.lock:
+        with self.lock:
             if self.finished or self._ending:
                 raise self.error or TalkwireError("the stream has ended")
             if position is not None and position != self.position:
                 if position < self.position:
-                    raise ValueError(f"position {position} is before the stream's, {self.position}")
+                    raise TalkwireError(f"position {position} is before the stream's, {self.position}")
                 self._queue_held(len(self._held))
                 self.position = position
             start, self.position = self.position, self.position + self._samples(data)
@@ -67,14 +74,14 @@ class Sending(Receiving):
                 self._queue_held(len(self._held) // self._group * self._group)
             else:
                 self._queue(start, data)
-            self._pump()
+            self._transmit()
             return self.when(lambda: self._request.live or self._unsent_samples <= self._window)
 
     def end(self) -> None:
-        with self.connection.lock:
+        with self.lock:
             self._queue_held(len(self._held))
             self._ending = True
-            self._pump()
+            self._transmit()
 
     def connected(self) -> None:
         self._drop_stale()
@@ -94,7 +101,7 @@ class Sending(Receiving):
     def on_message(self, message: p.FromDaemon) -> None:
         if isinstance(message, p.Opened):
             self._window, self._is_open, self.accepted = message.window, True, True
-            self._pump()
+            self._transmit()
             self.changed()
         elif isinstance(message, p.Recover):
             self.recovery_wanted = True
@@ -106,32 +113,26 @@ class Sending(Receiving):
             piece = pieces.popleft()
             self._on_the_way -= min(position, piece.end) - piece.position
             if piece.end > position:
-                rest = piece.data[(position - piece.position) // self._frame_samples * self._unit :]
+                rest = piece.data[
+                    (position - piece.position) // self._frame_samples * self._items_per_frame :
+                ]
                 pieces.appendleft(piece._replace(position=position, data=rest))
-        self._pump()
+        self._transmit()
         self.changed()
 
     def _samples(self, data: Any) -> int:
-        return len(data) // self._unit * self._frame_samples
+        return len(data) // self._items_per_frame * self._frame_samples
 
-    def _on_wire(self, frames: Frames) -> bytes | list[bytes]:
+    def _on_wire(self, frames: Any) -> bytes | list[bytes]:
         encoding = self._request.encoding
         if encoding == "packets":
-            packets: list[Any] = list(frames)
+            packets = list(frames) if isinstance(frames, Iterable) else [frames]
             if not all(isinstance(packet, bytes) and len(packet) <= p.MAX_PACKET_BYTES for packet in packets):
-                raise ValueError(f"expected a list of packets, each of up to {p.MAX_PACKET_BYTES} bytes")
+                raise TalkwireError(f"expected a list of packets, each of up to {p.MAX_PACKET_BYTES} bytes")
             return packets
-        if isinstance(frames, bytes | bytearray | memoryview):
-            if len(pcm := bytes(frames)) % 2:
-                raise ValueError("16-bit PCM has an even number of bytes")
-            return pcm if encoding == "pcm16" else p.to_samples(pcm, "pcm16").tobytes()
-        samples: Any = np.asarray(frames)
-        if samples.ndim == 1 and samples.dtype == np.int16:
-            return self._on_wire(samples.astype("<i2").tobytes())
-        if samples.ndim != 1 or samples.dtype.kind != "f":
-            raise ValueError(f"expected mono floats or int16, found {samples.dtype} of shape {samples.shape}")
-        if not np.abs(samples).max(initial=0) <= p.MAX_LEVEL:
-            raise TalkwireError(f"a sample is NaN or beyond {p.MAX_LEVEL:g}; full scale is 1")
+        if encoding == "pcm16" and isinstance(frames, bytes) and len(frames) % 2 == 0:
+            return frames
+        samples = to_mono(frames)
         return p.to_pcm16(samples) if encoding == "pcm16" else samples.astype("<f4").tobytes()
 
     def _queue_held(self, count: int) -> None:
@@ -139,7 +140,10 @@ class Sending(Receiving):
         del self._held[:count]
 
     def _queue(self, position: int, data: Any) -> None:
-        step, now = max(1, self._window // 4 // self._frame_samples) * self._unit, time.monotonic()
+        step, now = (
+            max(1, self._window // _PIECES_PER_WINDOW // self._frame_samples) * self._items_per_frame,
+            time.monotonic(),
+        )
         for offset in range(0, len(data), step):
             part = data[offset : offset + step]
             self._unsent.append(_Piece(position, position := position + self._samples(part), part, now))
@@ -153,14 +157,19 @@ class Sending(Receiving):
                 return
             self._unsent_samples -= self._samples(unsent.popleft().data)
 
-    def _pump(self) -> None:
+    def _transmit(self) -> None:
+        """Post as much as the window allows, and after the last of it the end."""
         self._drop_stale()
         unsent = self._unsent
         while self._is_open and unsent and self._on_the_way + self._samples(unsent[0].data) <= self._window:
             self._unacknowledged.append(piece := unsent.popleft())
             self._on_the_way += piece.end - piece.position
             self._unsent_samples -= piece.end - piece.position
-            size = sum(map(len, piece.data), 2 * len(piece.data)) if self._unit == 1 else len(piece.data)
+            size = (
+                sum(map(len, piece.data), 2 * len(piece.data))
+                if isinstance(piece.data, list)
+                else len(piece.data)
+            )
             self.connection.post_block((self.id, piece.position, piece.data), size)
         if self._is_open and self._ending and not unsent and not self._end_sent:
             self._end_sent = True

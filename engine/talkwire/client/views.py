@@ -2,7 +2,7 @@
 
 from typing import Any, Self
 
-from talkwire.client.handle import Receiving
+from talkwire.client.receiving import Receiving
 from talkwire.client.sending import Sending
 
 
@@ -17,15 +17,11 @@ class View:
         """The stream's source cannot wait."""
         return self._handle.live
 
-    def close(self) -> None:
-        """Leave the stream without waiting for its last events."""
-        self._handle.close()
-
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.close()
+        self._handle.close()
 
 
 class SenderView(View):
@@ -43,6 +39,6 @@ class SenderView(View):
 
     def take_recovery_request(self) -> bool:
         """True once for each time that a decoder has asked for the encoder's `recover`."""
-        with self._handle.connection.lock:
+        with self._handle.lock:
             wanted, self._handle.recovery_wanted = self._handle.recovery_wanted, False
         return wanted

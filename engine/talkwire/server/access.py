@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from talkwire.errors import TalkwireError
-from talkwire.keys import RIGHTS, read_allowed
+from talkwire.protocol.keys import RIGHTS, read_allowed
 
 log = logging.getLogger(__name__)
 _SAVING_S = 2.0

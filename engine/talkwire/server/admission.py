@@ -1,4 +1,8 @@
-"""The second half of admission. A silent stream costs nothing, so it is judged again once it has audio."""
+"""Turns new live streams away while blocks are late.
+
+The gateway judges a stream when it opens. But a silent one costs nothing, so it is judged again here once it
+has audio.
+"""
 
 import math
 import time
@@ -8,6 +12,7 @@ from typing import Generic, Protocol, TypeVar
 ALWAYS_ADMITTED = 50
 """Up to this many streams, lateness is taken to come from elsewhere on the machine."""
 _REVIEW_S = 0.25
+"""A dozen blocks of each stream, and so soon enough to act before a live window of 1 s overflows."""
 _LATE_SHARE = 0.1
 """A review is bad if more than this share of its blocks missed the deadline."""
 _BAD_REVIEWS = 3
@@ -15,6 +20,7 @@ _BAD_REVIEWS = 3
 _MOST_SHED = 0.25
 """The share of the streams that is turned away at once, if every block is late."""
 _PROBATION_S = 5.0
+"""A stream that has been carried on time for this long is not the cause of later trouble."""
 
 
 class LiveStream(Protocol):

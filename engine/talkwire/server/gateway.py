@@ -7,108 +7,117 @@ from collections import defaultdict
 
 from talkwire import protocol as p
 from talkwire.errors import Refused
-from talkwire.feed import Flow, Receipt
 from talkwire.frames import Block, Event
-from talkwire.run import Run
+from talkwire.runtime.flow_control import Flow, Receipt
+from talkwire.runtime.run import Run
 from talkwire.server.admission import ALWAYS_ADMITTED, Probation
-from talkwire.server.channel import Channel
-from talkwire.server.door import Door, Session
-from talkwire.server.inlet import clients_settings
-from talkwire.server.intake import Intake, Leg
+from talkwire.server.client_stream import ClientStream, Input
+from talkwire.server.clients_node import clients_settings
+from talkwire.server.input_queue import InputQueue
 from talkwire.server.metrics import Metrics
-from talkwire.server.requests import Requests
-from talkwire.server.taker import Taker
+from talkwire.server.scheduler import Scheduler
+from talkwire.server.session import Session
+from talkwire.server.speaker_requests import SpeakerRequests
+from talkwire.server.subscriber import Subscriber
+from talkwire.server.transport import Transport
 
 log = logging.getLogger(__name__)
-_MOST_LISTED = 200
+_MAX_LISTED = 200
+"""Keeps the answer to `status` small and quick, however many streams are open."""
+_FILES_SEEN_S = 2.0
+"""Load is reported each second, so it holds the work on a file for up to two."""
 
 
 class Gateway:
-    def __init__(self, run: Run, door: Door, metrics: Metrics, requests: Requests) -> None:
-        self._run, self._door, self._metrics, self._requests = run, door, metrics, requests
+    def __init__(self, run: Run, transport: Transport, metrics: Metrics, requests: SpeakerRequests) -> None:
+        self._run, self._transport, self._metrics, self._requests = run, transport, metrics, requests
         settings = clients_settings(run.graph)
         self._limit, self._listener_patience_s = settings.max_streams, settings.listener_patience_s
-        self.channels: dict[Channel, None] = {}
-        self._named: dict[str, Channel] = {}
-        self._waiting: dict[str, list[Taker]] = defaultdict(list)
-        self._legs: dict[int, Leg] = {}
+        self.streams: dict[ClientStream, None] = {}
+        self._named: dict[str, ClientStream] = {}
+        self._waiting: dict[str, list[Subscriber]] = defaultdict(list)
+        """Listeners, by the name of a stream that has yet to begin."""
+        self._inputs: dict[int, Input] = {}
+        """By the id that the graph knows each by."""
         self.listeners = self._live = 0
-        self._probation = Probation[Channel]()
-        self._intakes: dict[str, Intake] = {}
-        for origin, feed in run.main.feeds.items():
-            self._intakes[run.graph.origins[origin].name] = Intake(feed, self._done)
-            feed.on_gap, feed.on_recover = self._gap, lambda flow: flow.owner.channel.recover()
+        self._probation = Probation[ClientStream]()
+        self._schedulers: dict[str, Scheduler] = {}
+        """By output of the `clients` node."""
+        for origin, flow_control in run.main.flow_controls.items():
+            self._schedulers[run.graph.origins[origin].name] = Scheduler(flow_control, self._done)
+            flow_control.on_gap, flow_control.on_recover = self._gap, lambda flow: flow.owner.stream.recover()
         run.on_stream_failed = self._stream_failed
 
     @property
     def has_work(self) -> bool:
-        return any(intake.has_work for intake in self._intakes.values())
+        return any(scheduler.has_work for scheduler in self._schedulers.values())
 
     def read(self) -> None:
-        for session, message in self._door.receive():
+        """Carry out the messages that wait at the socket."""
+        for session, message in self._transport.receive():
             try:
                 if type(message) is p.Blocks:
                     self._take(session, message.blocks)
                 else:
                     self._handle(session, message)
             except Refused as error:
-                self._door.refusals += 1
+                self._transport.refusals += 1
                 session.refuse(getattr(message, "id", None), error)
 
     def work(self) -> None:
-        """Once a turn."""
+        """Once a turn: let audio into the graph, and send clients what has come out of it."""
         self._clear_dropped()
-        for intake in self._intakes.values():
-            if intake.has_work:
-                intake.hurried = self._live > 0
-                intake.dispatch()
+        for scheduler in self._schedulers.values():
+            if scheduler.has_work:
+                scheduler.has_live_streams = self._live > 0
+                scheduler.dispatch()
         self._run.main.settle()
         self._deliver()
         self._shed_load()
         self._requests.answer()
-        self._door.flush()
+        self._transport.flush()
 
     def sweep(self) -> None:
         """About once a second: files go on without the listeners that have stalled or left."""
-        for channel in self.channels:
-            if not channel.live and channel.acknowledged < channel.received:
-                for taker in channel.takers:
-                    taker.check_progress(self._listener_patience_s)
-                channel.acknowledge()
+        for stream in self.streams:
+            if not stream.live and stream.acknowledged < stream.received:
+                for subscriber in stream.subscribers:
+                    subscriber.check_progress(self._listener_patience_s)
+                stream.acknowledge()
 
     def end_all(self) -> None:
         """The streams are to go on in another run or another daemon, so none is told that it has ended."""
-        for channel in self.channels:
-            channel.end(None)
+        for stream in self.streams:
+            stream.end(None)
 
     def _take(self, session: Session, blocks: list[p.WireBlock]) -> None:
         handles, unknown = session.handles, None
         for handle, position, data in blocks:
-            channel = handles.get(handle)
-            if type(channel) is not Channel:
+            stream = handles.get(handle)
+            if type(stream) is not ClientStream:
                 unknown = handle
                 continue
             try:
-                channel.take(position, data)
+                stream.take(position, data)
             except Refused as error:
-                self._refuse_stream(channel, error)
-        for intake in self._intakes.values():
-            if intake.since is None and intake.ready:
-                intake.since = session.heard_at
+                self._refuse_stream(stream, error)
+        for scheduler in self._schedulers.values():
+            if scheduler.since is None and scheduler.ready:
+                scheduler.since = session.heard_at
         if unknown is not None:
             session.refuse(unknown, Refused("no_stream", f"no stream is open with the id {unknown}"))
 
     def _shed_load(self) -> None:
-        for channel in self._probation.review():
-            if not channel.ended:
+        for stream in self._probation.review():
+            if not stream.ended:
                 error = Refused("capacity", "the daemon cannot carry this stream and keep others on time")
-                self._refuse_stream(channel, error)
+                self._refuse_stream(stream, error)
 
-    def _refuse_stream(self, channel: Channel, error: Refused) -> None:
-        self._door.refusals += 1
-        channel.session.refuse(channel.id, error)
-        del channel.session.handles[channel.id]
-        channel.end({"reason": f"refused: {error}"})
+    def _refuse_stream(self, stream: ClientStream, error: Refused) -> None:
+        self._transport.refusals += 1
+        stream.session.refuse(stream.id, error)
+        del stream.session.handles[stream.id]
+        stream.end({"reason": f"refused: {error}"})
 
     def _handle(self, session: Session, message: p.FromClient) -> None:
         match message:
@@ -119,16 +128,16 @@ class Gateway:
             case p.End(handle):
                 self._end(session, handle, {})
             case p.Heard(handle, samples):
-                if isinstance(taker := session.handles.get(handle), Taker):
-                    taker.note_heard(samples)
-                    if taker.channel:
-                        taker.channel.acknowledge()
+                if isinstance(subscriber := session.handles.get(handle), Subscriber):
+                    subscriber.note_heard(samples)
+                    if subscriber.stream:
+                        subscriber.stream.acknowledge()
             case p.Status(handle):
                 session.send(p.Reply(handle, self.status("listen" in session.rights)))
             case p.Hello():
                 raise Refused("malformed", "this connection has already said hello")
             case p.Bye():
-                self._door.drop(session)
+                self._transport.drop(session)
             case p.Clip() | p.Speakers() | p.Enroll() | p.Remove() | p.Rename():
                 self._requests.take(session, message)
 
@@ -145,26 +154,28 @@ class Gateway:
                 raise Refused("name_taken", f"a stream called '{request.name}' is open; choose another name")
         if not holder:
             self._admit()
-        channel = session.handles[request.id] = Channel(session, request, self._intakes)
+        stream = session.handles[request.id] = ClientStream(session, request, self._schedulers)
         if holder:
-            holder.end(None if holder.token == channel.token else {"reason": "its sender has gone"})
-        self.channels[channel] = None
-        self._live += channel.live
-        if channel.live:
-            self._probation.add(channel)
+            holder.end(None if holder.token == stream.token else {"reason": "its sender has gone"})
+        self.streams[stream] = None
+        self._live += stream.live
+        if stream.live:
+            self._probation.add(stream)
         self._metrics.streams_opened += 1
-        session.send(p.Opened(request.id, channel.window))
-        self._note_legs(channel)
+        session.send(p.Opened(request.id, stream.window))
+        self._note_inputs(stream)
         if request.name:
-            self._named[request.name] = channel
+            self._named[request.name] = stream
             self._wake_listeners(request.name)
 
     def _admit(self) -> None:
-        if len(self.channels) >= self._limit:
+        """Raises Refused unless there is room for another stream. Load counts only without files."""
+        if len(self.streams) >= self._limit:
             raise Refused("capacity", f"the daemon has its limit of {self._limit} streams")
-        files = any(time.monotonic() - intake.rationed_at < 2 for intake in self._intakes.values())
-        live_load = 0.0 if files else max(self._run.loads.values(), default=0.0)
-        if len(self.channels) >= ALWAYS_ADMITTED and self._metrics.near_capacity(live_load):
+        files_at = max(scheduler.quota_used_at for scheduler in self._schedulers.values())
+        has_files = time.monotonic() - files_at < _FILES_SEEN_S
+        live_load = 0.0 if has_files else max(self._run.loads.values(), default=0.0)
+        if len(self.streams) >= ALWAYS_ADMITTED and self._metrics.near_capacity(live_load):
             raise Refused("capacity", "another stream would make those that are running late")
 
     def _listen(self, session: Session, request: p.Listen) -> None:
@@ -172,68 +183,74 @@ class Gateway:
         _check_handle(session, request)
         if self.listeners >= self._limit:
             raise Refused("capacity", f"the daemon has its limit of {self._limit} listeners")
-        channel, taker = self._named.get(request.name), Taker(session, request)
-        if channel and not channel.ended:
-            self._join(channel, taker)
+        stream, subscriber = self._named.get(request.name), Subscriber(session, request)
+        if stream and not stream.ended:
+            self._join(stream, subscriber)
         elif request.wait:
-            self._waiting[request.name].append(taker)
+            self._waiting[request.name].append(subscriber)
             session.send(p.Reply(request.id))
         else:
             raise Refused("no_stream", f"no stream is called '{request.name}'")
-        session.handles[request.id] = taker
+        session.handles[request.id] = subscriber
         self.listeners += 1
 
-    def _join(self, channel: Channel, taker: Taker) -> None:
-        channel.check_receiver(taker.request)
-        place = channel.format.rate, channel.received
-        taker.session.send(p.Listening(taker.id, *place, p.serial_of(channel.token), channel.live))
-        channel.join(taker)
-        self._note_legs(channel)
+    def _join(self, stream: ClientStream, subscriber: Subscriber) -> None:
+        stream.check_receiver(subscriber.request)
+        serial = p.serial_of(stream.token)
+        subscriber.session.send(
+            p.Listening(subscriber.id, stream.format.rate, stream.received, serial, stream.live)
+        )
+        stream.join(subscriber)
+        self._note_inputs(stream)
 
     def _wake_listeners(self, name: str) -> None:
-        channel = self._named.get(name)
-        for taker in self._waiting.pop(name, ()) if channel and not channel.ended else ():
+        stream = self._named.get(name)
+        if not stream or stream.ended:
+            return
+        for subscriber in self._waiting.pop(name, ()):
             try:
-                self._join(self._named[name], taker)
+                self._join(stream, subscriber)
             except Refused as error:
-                taker.session.refuse(taker.id, error)
-                self._forget(taker)
+                subscriber.session.refuse(subscriber.id, error)
+                self._forget(subscriber)
 
     def _end(self, session: Session, handle: int, fields: dict[str, str]) -> None:
         held = session.handles.get(handle)
-        if isinstance(held, Channel):
+        if isinstance(held, ClientStream):
             held.end(fields)
-        elif isinstance(held, Taker):
-            if held.channel:
-                held.channel.leave(held)
+        elif isinstance(held, Subscriber):
+            if held.stream:
+                held.stream.leave(held)
             elif name := held.request.name:
                 self._waiting[name].remove(held)
                 if not self._waiting[name]:
                     del self._waiting[name]
             self._forget(held)
 
-    def _forget(self, taker: Taker) -> None:
-        del taker.session.handles[taker.id]
+    def _forget(self, subscriber: Subscriber) -> None:
+        del subscriber.session.handles[subscriber.id]
         self.listeners -= 1
 
     def _clear_dropped(self) -> None:
-        while self._door.dropped:
-            session = self._door.dropped.pop()
+        while self._transport.dropped:
+            session = self._transport.dropped.pop()
             self._requests.forget(session)
             for handle in list(session.handles):
                 self._end(session, handle, {"reason": "its sender has gone"})
 
-    def _note_legs(self, channel: Channel) -> None:
-        self._legs |= {leg.flow.stream.id: leg for leg in channel.legs}
+    def _note_inputs(self, stream: ClientStream) -> None:
+        self._inputs |= {queue.flow.stream.id: queue.flow.owner for queue in stream.queues}
 
     def _deliver(self) -> None:
         waiting = self._run.waiting
         while waiting:
-            stream, port, block = waiting.popleft()
-            leg = self._legs[stream.id]
-            leg.channel.deliver(leg, None if port == "events" else leg.reported[port], block)
+            output = waiting.popleft()
+            stream, queue = self._inputs[output.stream.id]
+            form = None if output.port == "events" else queue.reported[output.port]
+            stream.deliver(queue, form, output.block)
 
     def _done(self, receipt: Receipt) -> None:
+        """A batch has been through every node."""
         self._deliver()  # before any stream's id is used again
         if receipt.since is not None and receipt.live_blocks:
             latency_s = time.monotonic() - receipt.since
@@ -241,50 +258,51 @@ class Gateway:
             self._probation.count_blocks(receipt.live_blocks, late=latency_s > self._run.graph.deadline_s)
         gone = []
         for flow in receipt.flows:
-            leg: Leg = flow.owner
-            leg.channel.acknowledge()
-            stream = flow.stream.id
-            if flow.end_serial and stream not in leg.intake.feed.flows and self._legs.get(stream) is leg:
-                gone.append(self._legs.pop(stream))
-        for leg in gone:  # only now, as a listener that this wakes may open a leg under one of their ids
-            self._retire(leg)
+            stream, queue = flow.owner
+            stream.acknowledge()
+            has_left = flow.end_serial and flow.stream.id not in queue.flow_control.flows
+            if has_left and self._inputs.get(flow.stream.id) is flow.owner:
+                gone.append(self._inputs.pop(flow.stream.id))
+        for stream, queue in gone:  # only now, as a listener that this wakes may take one of their ids
+            self._retire(stream, queue)
 
-    def _retire(self, leg: Leg) -> None:
-        channel = leg.channel
-        channel.legs.remove(leg)
-        if channel.legs:
+    def _retire(self, stream: ClientStream, queue: InputQueue) -> None:
+        """The queue's end has passed through every node. With its last queue, the stream is over."""
+        stream.queues.remove(queue)
+        if stream.queues:
             return
-        channel.finish()
-        del self.channels[channel]
-        self._live -= channel.live
-        self._probation.discard(channel)
-        if channel.session.handles.get(channel.id) is channel:
-            del channel.session.handles[channel.id]
-        if self._named.get(name := channel.name or "") is channel:
+        stream.finish()
+        del self.streams[stream]
+        self._live -= stream.live
+        self._probation.discard(stream)
+        if stream.session.handles.get(stream.id) is stream:
+            del stream.session.handles[stream.id]
+        if self._named.get(name := stream.name or "") is stream:
             del self._named[name]
-        for taker in channel.takers:
-            if taker.is_listener and channel.end_fields is None:
-                self._waiting[name].append(taker)
-            elif taker.is_listener:
-                self._forget(taker)
+        for subscriber in stream.subscribers:
+            if subscriber.is_listener and stream.end_fields is None:
+                self._waiting[name].append(subscriber)
+            elif subscriber.is_listener:
+                self._forget(subscriber)
         self._wake_listeners(name)
 
     def _gap(self, flow: Flow, gap: Event) -> None:
         self._metrics.add_gap(gap)
-        if not flow.owner.reported:  # or else a report node passes it on
-            flow.owner.channel.deliver(flow.owner, None, Block(flow.position, [gap]))
+        stream, queue = flow.owner
+        if not queue.reported:  # or else a report node passes it on
+            stream.deliver(queue, None, Block(flow.position, [gap]))
 
-    def _stream_failed(self, stream: int, reason: str) -> None:
+    def _stream_failed(self, stream_id: int, reason: str) -> None:
         log.warning("%s", reason)
-        if leg := self._legs.get(stream):
-            time_s = leg.flow.done / leg.flow.stream.format.rate
-            leg.channel.tell({"type": "error", "time": time_s, "message": reason})
+        if stream_id in self._inputs:
+            stream, queue = self._inputs[stream_id]
+            stream.tell({"type": "error", "time": queue.flow.done / stream.format.rate, "message": reason})
 
     def status(self, with_streams: bool) -> dict[str, object]:
-        status = self._metrics.snapshot(self._run, self._door, len(self.channels), self.listeners)
+        status = self._metrics.snapshot(self._run, self._transport, len(self.streams), self.listeners)
         if with_streams:
-            listed = list(self.channels)[:_MOST_LISTED]
-            status["open_streams"] = [channel.describe() for channel in listed]
+            listed = list(self.streams)[:_MAX_LISTED]
+            status["open_streams"] = [stream.describe() for stream in listed]
         return status
 
 

@@ -4,11 +4,11 @@ import bisect
 import time
 from collections import Counter, deque
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 from talkwire.frames import Event
-from talkwire.run import Run
-from talkwire.server.door import Door
+from talkwire.runtime.run import Run
+from talkwire.server.transport import Transport
 
 BUCKETS_S = [1e-4 * 2 ** (step / 4) for step in range(68)]
 """Upper edges, from 0.1 ms to 11 s."""
@@ -18,6 +18,13 @@ _LATENCY_SHARE = 0.4
 _BUSY_LOAD, _LARGE_BATCH = 0.65, 64
 """Load warns sooner than latency. But small batches and files fill a worker that has room for more."""
 _MEAN_OVER_S = 0.25
+"""Short, so that admission sees the effect of the streams that it has just let in."""
+
+
+class _Sample(NamedTuple):
+    taken_at: float
+    counts: list[int]
+    busy_s: dict[str, float]
 
 
 class Metrics:
@@ -32,7 +39,7 @@ class Metrics:
         self._lost_s: Counter[str] = Counter()
         self._began = time.monotonic()
         self._mean_s = self._mean_blocks = self._mean_at = 0.0
-        self._past: deque[tuple[float, list[int], dict[str, float]]] = deque(maxlen=_RECENT_S)
+        self._past: deque[_Sample] = deque(maxlen=_RECENT_S)
 
     def add_latency(self, seconds: float, blocks: int) -> None:
         self.counts[bisect.bisect_left(BUCKETS_S, seconds)] += blocks
@@ -55,16 +62,17 @@ class Metrics:
     def begin(self, run: Run) -> None:
         self.deadline_s = run.graph.deadline_s
         self._past.clear()
-        self.mark_second(run)
+        self.sample(run)
 
-    def mark_second(self, run: Run) -> None:
-        self._past.append((time.monotonic(), self.counts.copy(), dict(run.busy_s)))
+    def sample(self, run: Run) -> None:
+        """Once a second. Recent figures are the difference from the oldest sample that is kept."""
+        self._past.append(_Sample(time.monotonic(), self.counts.copy(), dict(run.busy_s)))
 
-    def snapshot(self, run: Run, door: Door, streams: int, listeners: int) -> dict[str, Any]:
+    def snapshot(self, run: Run, transport: Transport, streams: int, listeners: int) -> dict[str, Any]:
         """Percentiles and loads are of the last ten seconds; counts are since the start."""
-        then, old_counts, old_busy_s = self._past[0]
-        span_s = max(time.monotonic() - then, 1.0)
-        below = list(accumulate(new - old for new, old in zip(self.counts, old_counts, strict=True)))
+        oldest = self._past[0]
+        span_s = max(time.monotonic() - oldest.taken_at, 1.0)
+        below = list(accumulate(new - old for new, old in zip(self.counts, oldest.counts, strict=True)))
 
         def percentile_ms(share: float) -> float | None:
             bucket = min(bisect.bisect_left(below, share * below[-1]), len(BUCKETS_S) - 1)
@@ -74,20 +82,20 @@ class Metrics:
             name: {
                 "worker": run.graph.worker_of(name),
                 "busy_s": busy_s,
-                "load": max(0.0, busy_s - old_busy_s[name]) / span_s,
+                "load": max(0.0, busy_s - oldest.busy_s[name]) / span_s,
             }
             for name, busy_s in run.busy_s.items()
             if name not in run.graph.sources
         }
         return {
             "uptime_s": time.monotonic() - self._began,
-            "connections": len(door.sessions),
+            "connections": len(transport.sessions),
             "streams": streams,
             "listeners": listeners,
             "streams_opened": self.streams_opened,
-            "refusals": door.refusals,
-            "restarts": self.restarts + run.restarts,
-            "stalled_s": run.stalled_s,
+            "refusals": transport.refusals,
+            "restarts": self.restarts + run.supervisor.restarts,
+            "stalled_s": run.supervisor.stalled_s,
             "reloads": self.reloads,
             "blocks": sum(self.counts),
             "deadline_ms": 1000 * self.deadline_s,

@@ -1,4 +1,4 @@
-from talkwire.keys import KeyPair, allow
+from talkwire.protocol.keys import KeyPair, allow
 from talkwire.server.access import AccessList
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from daemons import Daemon, Peer, heard, replayed, talk, until
 from talkwire.protocol import to_pcm16
-from talkwire.sockets import new_context
+from talkwire.protocol.sockets import new_context
 
 MEGABYTE = 1 << 20
 ODD_VALUES = [

@@ -26,7 +26,7 @@ from daemons import (
     until,
 )
 from talkwire import Block, Refused, TalkwireError
-from talkwire.config import find_config
+from talkwire.graph.config import find_config
 from talkwire_tools import demo_audio
 
 SECOND = 16000

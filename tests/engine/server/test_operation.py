@@ -1,13 +1,15 @@
+import asyncio
 import shutil
 import signal
 import urllib.request
 
+import numpy as np
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from daemons import Daemon, free_port, heard, replayed, spans, talk, until
-from talkwire import Refused
-from talkwire.config import find_config
+from talkwire import AsyncClient, Refused
+from talkwire.graph.config import find_config
 from talkwire_nodes.audio.files import read_audio
 from voices import ENROLMENT, line
 
@@ -72,6 +74,20 @@ def test_changes_to_the_speakers_reach_a_running_stream(tmp_path, demo_store, ta
         with pytest.raises(Refused, match="silent"):
             client.enroll("Mute", [0 * line("Ada")])
         assert [entry["name"] for entry in client.speakers()] == ["Ada", "Ben"]
+
+
+def test_both_clients_enrol_from_a_path_or_from_integers_at_another_rate(tmp_path):
+    (store := tmp_path / "speakers.db").touch()
+    stereo = np.repeat(read_audio(ENROLMENT["Ben"], 48000)[:, None] * 2**14, 2, axis=1).astype(np.int16)
+
+    async def enroll_ben(url):
+        async with AsyncClient(url) as client:
+            return await client.enroll("Ben", [stereo], rate=48000)
+
+    with Daemon(store) as daemon, daemon.client() as client:
+        assert client.enroll("Ada", [ENROLMENT["Ada"]])["speech_s"] > 10
+        assert asyncio.run(enroll_ben(daemon.url))["audio_s"] == pytest.approx(len(stereo) / 48000, abs=0.1)
+        until(lambda: {"Ada", "Ben"} <= {event.get("speaker") for event in heard(client)})
 
 
 def test_prometheus_gets_the_figures_and_no_names(demo_store):

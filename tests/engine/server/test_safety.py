@@ -8,8 +8,8 @@ import zmq
 
 from daemons import Daemon, Peer, bare_daemon, heard, replayed, until
 from talkwire import Client, Refused, TalkwireError
-from talkwire.keys import KeyPair, allow, allowed_path, load_key
-from talkwire.sockets import new_context
+from talkwire.protocol.keys import KeyPair, allow, allowed_path, load_key
+from talkwire.protocol.sockets import new_context
 
 
 @pytest.fixture(scope="module")

@@ -56,6 +56,17 @@ def test_the_asyncio_client_runs_many_streams_on_one_connection(daemon, demo_sto
     assert asyncio.run(several()) == [replayed(demo_store)] * 4
 
 
+def test_an_asyncio_stream_times_out_and_closes_as_a_blocking_one_does(daemon):
+    async def wait_and_leave():
+        async with AsyncClient(daemon.url) as client:
+            async with await client.open() as sender:
+                with pytest.raises(TimeoutError):
+                    await sender.get(0.01)
+            return await sender.get(0)
+
+    assert asyncio.run(wait_and_leave()) is None
+
+
 @pytest.mark.parametrize("rate", [22050, 44100, 48000])
 def test_pcm_at_other_rates_names_the_same_speakers(daemon, demo_store, rate):
     with daemon.client() as client:

@@ -62,16 +62,15 @@ class Relay:
         if not self._rate:
             return
         try:
-            with await daemon.open(name, self._rate, live=live) as stream:
-                async with asyncio.TaskGroup() as group:
-                    group.create_task(self._feed(stream))
-                    async for event in stream:
-                        self._utterance.see(event)
-                        self._tell(event)
+            async with await daemon.open(name, self._rate, live=live) as stream, asyncio.TaskGroup() as group:
+                group.create_task(self._send_audio(stream))
+                async for event in stream:
+                    self._utterance.see(event)
+                    self._tell(event)
         except* TalkwireError as errors:
             self._give_up(errors.exceptions[0])
 
-    async def _feed(self, stream: AsyncSender) -> None:
+    async def _send_audio(self, stream: AsyncSender) -> None:
         while self._waiting or not self._ended:
             if pcm := bytes(self._waiting):
                 self._waiting.clear()

@@ -18,8 +18,8 @@ from talkwire.client.asynchronous import AsyncClient
 from talkwire.errors import Refused, TalkwireError
 from talkwire.frames import Event
 from talkwire_nodes.speaker.foreground import PIECE_S, foreground_power, is_foreground
-from talkwire_tools.bridges.listener import host_and_port
 from talkwire_tools.bridges.relay import Relay
+from talkwire_tools.bridges.server import host_and_port
 from talkwire_tools.terminal import note
 
 MAX_MESSAGE_BYTES = 1 << 22

@@ -37,11 +37,11 @@ def wyoming(
     """Name the speaker of each of Home Assistant's voice commands."""
     if not find_spec("wyoming"):
         raise TalkwireError("this needs the wyoming library: pip install 'talkwire[wyoming]'")
-    from talkwire_tools.bridges.listener import Door, serve
+    from talkwire_tools.bridges.server import Endpoint, serve
     from talkwire_tools.bridges.wyoming import Proxy
 
-    door, proxy = Door(bind, allow or ()), Proxy(upstream, text, drop_strangers, timeout)
-    serve(door, proxy.session, speakers, connect, key)
+    endpoint, proxy = Endpoint(bind, allow or ()), Proxy(upstream, text, drop_strangers, timeout)
+    serve(endpoint, proxy.session, speakers, connect, key)
 
 
 def audiosocket(
@@ -53,6 +53,6 @@ def audiosocket(
 ) -> None:
     """Name the callers that Asterisk sends, as one JSON event a line."""
     from talkwire_tools.bridges.audiosocket import session
-    from talkwire_tools.bridges.listener import Door, serve
+    from talkwire_tools.bridges.server import Endpoint, serve
 
-    serve(Door(bind, allow or ()), session, speakers, connect, key)
+    serve(Endpoint(bind, allow or ()), session, speakers, connect, key)

@@ -59,7 +59,7 @@ def demo(profile: ProfileOption = None) -> None:
 
 def _replay(graph: "Graph") -> tuple[list[dict[str, Any]], int, float]:
     """The events, the bytes of all packets, and the CPU seconds."""
-    from talkwire.run import Run
+    from talkwire.runtime.run import Run
 
     events, coded_bytes = [], 0
     with Run(graph) as run:

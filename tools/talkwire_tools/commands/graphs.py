@@ -36,7 +36,7 @@ def run(
     ] = None,
 ) -> None:
     """Run a graph until it ends or is stopped: identify, server, codec-loop, intercom, distributed."""
-    from talkwire.launch import serve_external
+    from talkwire.runtime.launch import serve_external
     from talkwire_tools.runs import load_graph, parse_settings, require_speakers
 
     given: dict[str, Any] = {
@@ -78,7 +78,7 @@ def _serve(graph: "Graph", reload: Callable[[], "Graph"]) -> None:
 
 
 def _run(graph: "Graph", json: bool) -> None:
-    from talkwire.run import Run
+    from talkwire.runtime.run import Run
 
     running = Run(graph, restart=True)
     with on_stop(running.stop), running:
@@ -95,7 +95,7 @@ def check(config: Config, speakers: Speakers = None, settings: Set = None) -> No
     try:
         graph.check_nodes()
         if graph.serves_clients:
-            from talkwire.server.inlet import clients_settings
+            from talkwire.server.clients_node import clients_settings
 
             clients_settings(graph).credentials()
     except TalkwireError as error:

@@ -22,7 +22,7 @@ def keygen(
     ] = None,
 ) -> None:
     """On the daemon's machine, make a key for a client and allow it. With no NAME, print your public key."""
-    from talkwire import keys
+    from talkwire.protocol import keys
 
     own = keys.load_key(key)
     if name is None:

@@ -1,25 +1,19 @@
 """`talkwire listen`."""
 
+import math
 import threading
-from collections.abc import Iterator
 from contextlib import closing, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from talkwire.errors import TalkwireError
+from talkwire.text import describe_gap
 from talkwire_tools.commands.options import Bitrate, Connect, Device, Force, Json, Key
 from talkwire_tools.events import show_event
 from talkwire_tools.signals import on_stop
 from talkwire_tools.terminal import check_output, note
-
-if TYPE_CHECKING:
-    from talkwire.client.blocking import Listener
-    from talkwire.client.handle import Item
-    from talkwire.frames import Event
-
-_POLL_S = 0.2
 
 
 def listen(
@@ -37,7 +31,9 @@ def listen(
     force: Force = False,
 ) -> None:
     """Follow a stream at a daemon: who is talking and, if asked, the audio."""
-    from talkwire_tools.remote import client_for
+    from talkwire.client.blocking import Client
+    from talkwire.client.core import RECONNECT_S
+    from talkwire.client.nodes import items_until
 
     if play and out:
         raise TalkwireError("give --play or --out, not both")
@@ -45,52 +41,38 @@ def listen(
         raise TalkwireError("--json and `--out -` would share standard output; record to a file")
     if out:
         check_output(out, force)
-    outlet, stopping = None, threading.Event()
-    with client_for(connect, key, forever=play) as client:
+    sink, stopping = None, threading.Event()
+    with Client(connect, key, math.inf if play else RECONNECT_S) as client:
         if play or out:
-            from talkwire_tools.outlet import Outlet
+            from talkwire_tools.audio_sink import AudioSink
 
-            outlet = Outlet.to_file(out, force) if out else Outlet.to_device(device)
-        receive = None if outlet is None else "packets" if bitrate else "as_sent"
+            record = {"type": "record", "path": str(out), "force": force}
+            sink = AudioSink(record if out else {"type": "playback", "device": device})
+        receive = None if sink is None else "packets" if bitrate else "as_sent"
         listener = client.listen(stream, wait, receive=receive, bitrate=bitrate)  # type: ignore[arg-type]
         note(f"{'waiting for' if wait else 'following'} {stream}")
         losses = []
-        with on_stop(stopping.set), closing(outlet) if outlet else nullcontext():
-            for item in _items(listener, stopping):
+        with on_stop(stopping.set), closing(sink) if sink else nullcontext():
+            for item in items_until(listener, stopping.is_set):
                 if isinstance(item, dict):
                     _show(item, json, listener.live, audio_on_stdout=str(out) == "-")
                     if out and not listener.live and (loss := _loss(item)):
                         losses.append(loss)
-                elif outlet:
-                    outlet.take(item, stream, listener.live)
+                elif sink:
+                    sink.take(item, stream, listener.live)
     if losses:
         raise TalkwireError(f"the recording of {stream} is not whole: {'; '.join(losses)}")
 
 
-def _items(listener: "Listener", stopping: threading.Event) -> Iterator["Item"]:
-    while not stopping.is_set():
-        try:
-            item = listener.get(_POLL_S)
-        except TimeoutError:
-            continue
-        if item is None:
-            return
-        yield item
-
-
-def _show(event: "Event", json: bool, live: bool, audio_on_stdout: bool) -> None:
+def _show(event: dict[str, Any], json: bool, live: bool, audio_on_stdout: bool) -> None:
     if not audio_on_stdout:
         show_event(event, json, provisional=live)
     elif event["type"] == "gap":
-        note(_missing(event))
+        note(describe_gap(event))
 
 
-def _loss(event: "Event") -> str | None:
+def _loss(event: dict[str, Any]) -> str | None:
     """What the event says was lost on the way here. A gap at the source is part of the stream."""
     if event["type"] == "gap" and event["samples"] and event["cause"] in ("listener", "reconnect"):
-        return _missing(event)
+        return describe_gap(event)
     return event.get("reason") if event["type"] == "end" else None
-
-
-def _missing(gap: "Event") -> str:
-    return f"audio from {gap['time']:.3f} s to {gap['end']:.3f} s is missing ({gap['cause']})"

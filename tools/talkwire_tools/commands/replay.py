@@ -54,7 +54,7 @@ def replay(
     scheduler: Scheduler = None,
 ) -> None:
     """Run files through a graph in place of its microphone, and show who spoke when."""
-    from talkwire.config import find_config
+    from talkwire.graph.config import find_config
     from talkwire_nodes.speaker.rttm import rttm_lines
     from talkwire_tools.jobs import each, reachable
     from talkwire_tools.recordings import with_folders_opened
@@ -140,7 +140,7 @@ def _collect(job: _Job) -> list["Event"]:
 
 def _replay(job: _Job, show: Callable[["Event"], None]) -> None:
     from talkwire.graph import Graph
-    from talkwire.run import Run
+    from talkwire.runtime.run import Run
     from talkwire_nodes.speaker.rttm import write_rttm
     from talkwire_tools.runs import without_node
     from talkwire_tools.timeline import plot_timeline

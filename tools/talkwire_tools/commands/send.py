@@ -1,5 +1,6 @@
 """`talkwire send`."""
 
+import math
 import threading
 from collections.abc import Iterator
 from itertools import chain
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from talkwire.client.blocking import Sender
     from talkwire.graph import Graph
     from talkwire.report import Output
-    from talkwire.run import Run
+    from talkwire.runtime.run import Run
 
 _WIDE_BAND_KBPS = 24
 """From this bit rate, audio is coded at 16 kHz."""
@@ -41,9 +42,10 @@ def send(
     rate: RawRate = None,
 ) -> None:
     """Stream audio to a daemon, and show who it hears."""
+    from talkwire.client.blocking import Client
+    from talkwire.client.core import RECONNECT_S
     from talkwire.client.nodes import events_to_end, open_like
-    from talkwire.run import Run
-    from talkwire_tools.remote import client_for
+    from talkwire.runtime.run import Run
     from talkwire_tools.runs import without_node
 
     if mic == (file is not None):
@@ -52,17 +54,17 @@ def send(
         source: dict[str, Any] = {"type": "capture", "device": device, "channel": channel}
     else:
         source = {"type": "file", "path": file, "channel": channel, "raw_rate": rate, "realtime": realtime}
-    with client_for(connect, key, forever=mic) as client:
+    with Client(connect, key, math.inf if mic else RECONNECT_S) as client:
         run = Run(_graph(source, bitrate))
         outputs, failures = run.outputs(), list[Exception]()
         with without_node("source"):
             first = next(outputs)
         sender = open_like(client, name, first.stream, packets_per_message=packets_per_message)
 
-        def feed() -> None:
+        def send_audio() -> None:
             try:
                 with without_node("source"):
-                    _feed(chain([first], outputs), sender, run)
+                    _send_blocks(chain([first], outputs), sender, run)
             except Exception as error:
                 failures.append(error)
             finally:
@@ -73,7 +75,7 @@ def send(
             stopping.set()
             run.stop()
 
-        stopping, thread = threading.Event(), threading.Thread(target=feed, daemon=True)
+        stopping, thread = threading.Event(), threading.Thread(target=send_audio, daemon=True)
         thread.start()
         try:
             with on_stop(stop):
@@ -101,7 +103,7 @@ def _graph(source: dict[str, Any], bitrate: float | None) -> "Graph":
     return Graph({"nodes": {**nodes, "report": {"from": [*nodes][-1]}}})
 
 
-def _feed(outputs: Iterator["Output"], sender: "Sender", run: "Run") -> None:
+def _send_blocks(outputs: Iterator["Output"], sender: "Sender", run: "Run") -> None:
     for stream, port, block in outputs:
         if port != "events":
             sender.send(block.data, block.position)

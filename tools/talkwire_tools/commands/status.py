@@ -1,5 +1,6 @@
 """`talkwire status` and `talkwire monitor`."""
 
+import math
 import sys
 import time
 
@@ -12,9 +13,9 @@ _REFRESH_S = 0.2
 
 def status(connect: Connect = None, key: Key = None, json: Json = False) -> None:
     """Show a daemon's streams, latency, missed deadlines, losses and the time in each node."""
-    from talkwire_tools.remote import client_for
+    from talkwire.client.blocking import Client
 
-    with client_for(connect, key) as client:
+    with Client(connect, key) as client:
         found = client.status()
     if json:
         result_json(found)
@@ -31,13 +32,13 @@ def monitor(connect: Connect = None, key: Key = None) -> None:
     from rich.live import Live
     from rich.text import Text
 
+    from talkwire.client.blocking import Client
     from talkwire.text import printable
     from talkwire_tools.dashboard import dashboard
-    from talkwire_tools.remote import client_for
 
     if not sys.stdout.isatty():
         raise TalkwireError("monitor needs a terminal; `talkwire status` prints the same once")
-    with client_for(connect, key, forever=True) as client, Live(screen=True, auto_refresh=False) as live:
+    with Client(connect, key, math.inf) as client, Live(screen=True, auto_refresh=False) as live:
         try:
             while True:
                 try:

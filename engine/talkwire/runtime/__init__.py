@@ -1,0 +1,1 @@
+"""Runs a graph: its workers, the links between them, and the flow control of its sources."""
