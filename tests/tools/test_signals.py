@@ -14,6 +14,21 @@ from daemons import Program, bare_daemon, talk, until
 from talkwire_tools.demo_audio import CONVERSATION
 
 PLAYING = '[nodes]\nsource = {{ type = "file", path = {}, realtime = true }}\nreport.from = "source"'
+WRITING_IN_JOBS = """
+import contextlib, pathlib, time
+from talkwire_nodes.outputs import whole_file
+from talkwire_tools.jobs import each
+from talkwire_tools.signals import unwind_on_signals
+
+def write(name):
+    with whole_file(pathlib.Path(name)):
+        time.sleep(30)
+
+if __name__ == "__main__":
+    unwind_on_signals()
+    with contextlib.suppress(KeyboardInterrupt):
+        list(each(write, "abc", jobs=2))
+"""
 
 
 @pytest.fixture
@@ -46,6 +61,20 @@ def test_a_signal_leaves_no_temporary_file(tmp_path, number):
         encode.finish(None)
     assert not list(out.iterdir())
     assert encode.process.returncode == 128 + number
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
+def test_a_signal_to_the_group_or_a_killed_parent_leaves_no_temporary_file_of_a_job(tmp_path, number):
+    (tmp_path / "writing.py").write_text(WRITING_IN_JOBS)
+    (out := tmp_path / "out").mkdir()
+    command = [sys.executable, tmp_path / "writing.py"]
+    with subprocess.Popen(command, cwd=out, stderr=subprocess.PIPE, start_new_session=True) as program:
+        try:
+            until(lambda: len(list(out.iterdir())) == 2)
+        finally:
+            (os.kill if number == signal.SIGKILL else os.killpg)(program.pid, number)
+        assert b"Traceback" not in program.stderr.read()  # which ends when the last worker does
+    assert not list(out.iterdir())
 
 
 def test_a_sighup_while_the_daemon_starts_is_a_reload(tmp_path):

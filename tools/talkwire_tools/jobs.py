@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import signal
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, ProcessPoolExecutor
@@ -13,6 +14,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from talkwire.errors import TalkwireError
+from talkwire.runtime.child_process import GRACE_S, exit_after
+from talkwire_tools.signals import unwind_on_signals
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -80,8 +83,11 @@ def _attempt_elsewhere(
     _nodes_log.addHandler(warnings := _Warnings())
     try:
         return _attempt(work, item), warnings.lines
+    except SystemExit:
+        pass
     finally:
         _nodes_log.removeHandler(warnings)
+    os._exit(1)  # a signal has unwound the work; the pool would take that for a result, and begin the next
 
 
 def _brought_home(future: Future[Any]) -> Any:
@@ -103,15 +109,17 @@ def _processes(count: int) -> Iterator[tuple[Executor, int]]:
 
 
 def _follow_parent() -> None:
-    """Makes a worker end quietly on Ctrl-C, and when its parent is killed."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    """Makes a worker unwind quietly on any stop signal, and when its parent is killed."""
+    unwind_on_signals()
+    signal.signal(signal.SIGINT, lambda number, frame: signal.raise_signal(signal.SIGTERM))
 
-    def watch() -> None:
+    def outlive_parent() -> None:
         if parent := multiprocessing.parent_process():
             parent.join()
-            os._exit(1)
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(GRACE_S)
 
-    threading.Thread(target=watch, daemon=True).start()
+    exit_after(outlive_parent)
 
 
 @contextmanager
