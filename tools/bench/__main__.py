@@ -5,9 +5,9 @@ import subprocess
 import sys
 
 NAMES = (
-    *("gvq_paper", "codec_paper", "vad", "speakers", "conversations", "codec"),
+    *("gvq_paper", "codec_paper", "vad", "speakers", "other_days", "enrolment", "conversations", "codec"),
     *("front_end_speed", "scoring_speed", "speaker_speed", "codec_speed", "graph_speed", "startup", "live"),
-    *("delay", "thin_link", "wyoming_delay"),
+    *("committee", "delay", "thin_link", "wyoming_delay"),
 )
 
 

@@ -6,21 +6,19 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, pairwise
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from bench import campplus
 from bench.report import CORPUS, PLOTS, against, publish, table
-from talkwire.frames import Batch, Event, Floats
-from talkwire_nodes import front_end
+from talkwire.frames import Event, Floats
 from talkwire_nodes.audio.files import read_audio
 from talkwire_nodes.dsp import RATE
+from talkwire_nodes.speaker.identifier import Identifier
 from talkwire_nodes.speaker.model import Model
 from talkwire_nodes.speaker.profiles import Profile, model_class
 from talkwire_nodes.speaker.rttm import UNKNOWN, write_rttm
-from talkwire_nodes.speaker.tracker import Tracker
-from talkwire_tools.resemblyzer import convert
 from talkwire_tools.timeline import plot_timeline
 
 READERS = CORPUS / "readers"
@@ -75,12 +73,10 @@ def conversations() -> Iterator[Conversation]:
 
 def listen(model: Model, samples: Floats) -> Iterator[tuple[int, Event]]:
     """Each event, with the number of samples that had arrived when it came out."""
-    stages, tracker = front_end.stages(model.profile), Tracker(model)
+    identifier = Identifier(model)
     for begin in range(0, len(samples), BLOCK):
-        batch, last = Batch.one(0, begin, samples[begin : begin + BLOCK]), begin + BLOCK >= len(samples)
-        for stage in stages:
-            batch = stage.step(batch, last)
-        yield from ((begin + BLOCK, event) for event in tracker.step(batch, last).data)
+        yield from ((begin + BLOCK, event) for event in identifier.process(samples[begin : begin + BLOCK]))
+    yield from ((len(samples), event) for event in identifier.flush())
 
 
 def rttm_labels(events: Sequence[Event], frames: int) -> np.ndarray:
@@ -119,14 +115,14 @@ def median_delay_s(outcomes: Sequence[Outcome]) -> float:
     return float(np.median([outcome.delay_s for outcome in outcomes if outcome.turn.speaker]))
 
 
-def figures(by_conversation: Sequence[list[Outcome]]) -> dict[str, str]:
+def figures(by_conversation: Sequence[list[Outcome]], target: float = 90) -> dict[str, str]:
     outcomes = [outcome for some in by_conversation for outcome in some]
     own, strangers = ([o for o in outcomes if bool(o.turn.speaker) == enrolled] for enrolled in (True, False))
     draws = np.random.default_rng(0).integers(len(by_conversation), size=(500, len(by_conversation)))
     rates = [speech_right([outcome for i in draw for outcome in by_conversation[i]]) for draw in draws]
     with_pauses = np.concatenate([outcome.is_right for outcome in outcomes]).mean()
     return {
-        "speech time with the right label in the RTTM": against(speech_right(outcomes), 90, " %"),
+        "speech time with the right label in the RTTM": against(speech_right(outcomes), target, " %"),
         "- 95 % interval, bootstrapped over conversations": "{:.0f}-{:.0f} %".format(
             *np.percentile(rates, (2.5, 97.5))
         ),
@@ -160,7 +156,7 @@ def enrol(names: Iterable[str], profile: Profile, **options: str) -> Model:
     return model_class(profile).train(voices, lambda done, total: None, None, **options)
 
 
-def measure(profile: Profile, **options: str) -> tuple[dict[str, str], list[list[str]]]:
+def measure(profile: Profile, target: float, **options: str) -> tuple[dict[str, str], list[list[str]]]:
     """The figures for conversations, and the rows for overlap."""
     outcomes: list[list[Outcome]] = []
     named: dict[int, Counter[str]] = {quieter_db: Counter() for quieter_db in (0, 10)}
@@ -180,14 +176,12 @@ def measure(profile: Profile, **options: str) -> tuple[dict[str, str], list[list
         ]
         for quieter_db, counts in named.items()
     ]
-    return figures(outcomes), rows
+    return figures(outcomes, target), rows
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        convert(None, encoder := Path(folder) / "resemblyzer.onnx")
-        standard, overlapping = measure("standard")
-        committee, more_overlapping = measure("committee", encoder=str(encoder))
+    standard, overlapping = measure("standard", 90)
+    committee, more_overlapping = measure("committee", 94, encoder=str(campplus.exported()))
     rows = [(measured, standard[measured], committee[measured]) for measured in standard]
     publish("live.md", "conversations", table(("", "`standard`", "`committee`"), rows))
     header = "profile", "second voice quieter by", "names the first", "the second", "someone else", "nobody"

@@ -18,7 +18,7 @@ from bench import scoring_speed
 from bench.codec_peers import opus_round_trip
 from bench.report import against, hardware, publish, table
 from bench.scenery import enrolled, write_speech
-from bench.speaker_systems import Resemblyzer
+from bench.speaker_systems import Cosine
 from talkwire.frames import Batch, Floats
 from talkwire.graph import Graph
 from talkwire.protocol import to_pcm16
@@ -74,9 +74,7 @@ def directly(path: Path, store: Path) -> Timed:
             step.reset(0, 0)
         with AudioFile(path) as file:
             for samples in file.blocks(BLOCK_SAMPLES):
-                batch = Batch.one(0, 0, samples)
-                for step in steps:
-                    batch = step.step(batch)
+                front_end.step(steps, Batch.one(0, 0, samples), last=False)
 
     return timed(work)
 
@@ -99,9 +97,9 @@ def chained(path: Path, scorer: Callable[[Floats], scoring_speed.Scorer]) -> Tim
     return timed(work)
 
 
-def with_resemblyzer(path: Path) -> Timed:
-    peer = Resemblyzer(cache=False)
-    return timed(lambda: peer.embed(soundfile.read(path, dtype="float32")[0]))
+def with_campplus(path: Path) -> Timed:
+    peer = Cosine()
+    return timed(lambda: peer.embed_in_windows(soundfile.read(path, dtype="float32")[0]))
 
 
 def with_opus(path: Path, frame_ms: int) -> Timed:
@@ -145,8 +143,8 @@ def main() -> None:
                     "`standard` identification",
                     seconds,
                     identifying(wide, standard),
-                    "Resemblyzer",
-                    [with_resemblyzer(wide)],
+                    "CAM++",
+                    [with_campplus(wide)],
                     10,
                 ),
                 race("codec, round trip", seconds, coding(narrow), "libopus", opus, 2),
@@ -163,7 +161,8 @@ def main() -> None:
             rows.append([f"`{profile}` replay", "3600 s", *speeds, cost])
     method = (
         "Seconds of speech per CPU second over all threads, from a WAV file of `readers/test` to the last "
-        f"result, with {SPEAKERS} speakers and the nodes already built. The chain is SciPy's `oaconvolve`, "
+        f"result, with {SPEAKERS} speakers and the nodes already built. CAM++ hears 3 s windows. "
+        "The chain is SciPy's `oaconvolve`, "
         "WebRTC's VAD, librosa's MFCCs and the fastest scorer above. Opus runs at 16 kbit/s with the faster "
         f"of 10 and 20 ms frames. The paper codec is its committee with deltas. {hardware()}."
     )

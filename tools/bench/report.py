@@ -1,5 +1,6 @@
 """Timing, tables, and their place in the docs."""
 
+import os
 import platform
 import re
 import time
@@ -10,6 +11,7 @@ ROOT = Path(__file__).resolve().parents[2]
 CORPUS = ROOT.parent / "shared" / "corpus"
 DOCS = ROOT / "docs"
 PLOTS = DOCS / "plots"
+_TARGET = re.compile(r" \((meets|MISSES) [^)]*\)")
 
 
 def cpu_seconds(work: Callable[[], object], repeats: int = 3) -> float:
@@ -28,10 +30,22 @@ def table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
     return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
 
 
-def against(value: float, target: float, unit: str = "", digits: int = 1, at_most: bool = False) -> str:
-    """A figure, its target, and whether it is met."""
+def against(
+    value: float, target: float | None, unit: str = "", digits: int = 1, at_most: bool = False
+) -> str:
+    """A figure and, for the terminal alone, its target and whether it is met."""
+    figure = f"{value:,.{digits}f}{unit}"
+    if target is None:
+        return figure
     met = value <= target if at_most else value >= target
-    return f"{value:,.{digits}f}{unit} ({'meets' if met else '**misses**'} {target:,g}{unit})"
+    return f"{figure} ({'meets' if met else 'MISSES'} {target:,g}{unit})"
+
+
+def folder_from(variable: str) -> Path:
+    """For data that is too large to lie beside the checkout."""
+    if variable not in os.environ:
+        raise SystemExit(f"this benchmark needs {variable}; see docs/method.md")
+    return Path(os.environ[variable])
 
 
 def hardware() -> str:
@@ -42,10 +56,10 @@ def hardware() -> str:
 
 
 def publish(page: str, section: str, markdown: str) -> None:
-    """Print `markdown`, and put it between `<!-- section -->` and `<!-- /section -->` in docs/`page`."""
+    """Print `markdown`, and put it, less the targets, between the section's marks in docs/`page`."""
     print(f"\n## {section}\n\n{markdown}", flush=True)
     path, begin, end = DOCS / page, f"<!-- {section} -->", f"<!-- /{section} -->"
     before, found, rest = path.read_text().partition(begin)
     if not found or end not in rest:
         raise SystemExit(f"{path} has no place marked {begin} ... {end}")
-    path.write_text(f"{before}{begin}\n{markdown}\n{end}{rest.partition(end)[2]}")
+    path.write_text(f"{before}{begin}\n{_TARGET.sub('', markdown)}\n{end}{rest.partition(end)[2]}")

@@ -135,8 +135,7 @@ def main() -> None:
         f"speaker's codebook ({CODES} codes x {COEFFICIENTS} dimensions, random values). Each method runs on "
         f"one thread at its best block size. Tuned NumPy folds the norms into one matrix product, laid out "
         f"for the minimum. "
-        f"On x86 Talkwire searches in 16-bit integers, which is how it can pass the floating-point peak; "
-        f"the peers' distortions are checked to agree within 0.3 %. "
+        f"The peers' distortions are checked to agree within 0.3 %. "
         f"The peak, {2 * peak / 1e9:.0f} GFLOP/s, is measured with 8-lane multiply-adds in registers. "
         f"{hardware()}, OpenBLAS kernel {' and '.join(sorted(kinds))}.\n\n{table(header, rows)}"
         f"\n\n{live_share()}",

@@ -1,4 +1,4 @@
-"""The standard profile through the library: speed and memory beside Resemblyzer, and growth with speakers."""
+"""The standard profile through the library: speed and memory beside CAM++, and growth with speakers."""
 
 import sys
 import time
@@ -12,7 +12,7 @@ import numpy as np
 from bench import speaker_trials
 from bench.report import against, cpu_seconds, hardware, publish, table
 from bench.scenery import TALKWIRE, enrolled, write_speech
-from bench.speaker_systems import Resemblyzer, Talkwire
+from bench.speaker_systems import Cosine, Talkwire
 from bench.startup import measure
 from talkwire.frames import Batch, Floats
 from talkwire_nodes import front_end
@@ -25,20 +25,20 @@ from talkwire_nodes.speaker.store import Store
 
 SPEAKERS, SECONDS, STREAMS, BLOCK = 112, 120, 1000, RATE // 50
 _PEER = (
-    "import sys, soundfile, resemblyzer as r; speech = soundfile.read(sys.argv[1], dtype='float32')[0]; "
-    "r.VoiceEncoder('cpu', verbose=False).embed_utterance(r.preprocess_wav(speech))"
+    "import sys, soundfile; from bench.campplus import CamPlusPlus; embed = CamPlusPlus(); "
+    "[embed(window) for window in soundfile.blocks(sys.argv[1], 48000, dtype='float32')]"
 )
 
 
 def races(model: Model, speech: Floats) -> Sequence[tuple[str, ...]]:
-    peer, rows = Resemblyzer(cache=False), []
-    prints = model.names, np.ones((len(model.names), 256), np.float32)
+    peer, rows = Cosine(), []
+    prints = model.names, np.ones((len(model.names), 192), np.float32)
 
     def ours(clips: Floats) -> object:
         return [identify(model, clip) for clip in clips]
 
     def theirs(clips: Floats) -> object:
-        return [peer.answer(prints, peer.embed(clip)) for clip in clips]
+        return [peer.answer(prints, peer.embed_in_windows(clip)) for clip in clips]
 
     for seconds in (1, 3, SECONDS):
         clips = speech.reshape(-1, seconds * RATE)
@@ -51,7 +51,12 @@ def races(model: Model, speech: Floats) -> Sequence[tuple[str, ...]]:
 def memory(store: Path, file: Path) -> tuple[str, ...]:
     ours = measure(*TALKWIRE, "identify", file, "--speakers", store, turns=2)[1]
     theirs = measure(sys.executable, "-c", _PEER, file, turns=1)[1]
-    return f"peak MB, a file of {SECONDS} s", f"{ours:.0f}", f"{theirs:.0f}", against(theirs / ours, 4, "x")
+    return (
+        f"peak MB, a file of {SECONDS} s",
+        f"{ours:.0f}",
+        f"{theirs:.0f}",
+        against(theirs / ours, None, "x"),
+    )
 
 
 def scoring_speed(model: Model, marked: Floats, streams: int, block: int, steps: int) -> float:
@@ -105,7 +110,7 @@ def main() -> None:
     with TemporaryDirectory() as folder, enrolled(SPEAKERS) as store:
         file = write_speech(Path(folder), SECONDS, RATE)
         model, speech = Store(store).model(), read_audio(file, RATE)
-        beside = table(("", "Talkwire", "Resemblyzer", "ratio"), [*races(model, speech), memory(store, file)])
+        beside = table(("", "Talkwire", "CAM++", "ratio"), [*races(model, speech), memory(store, file)])
         header = (
             "speakers",
             "a file",
@@ -117,7 +122,8 @@ def main() -> None:
         grown, added_s = table(header, growth(model, speech)), enrolment_s(store)
     method = (
         "Seconds of `readers/test` per CPU second on one core, from samples to the verdict, with "
-        f"{SPEAKERS} speakers. Each side runs its own VAD. Memory is that of the whole process. Run "
+        f"{SPEAKERS} speakers. Talkwire runs its VAD too; CAM++ has none, and hears long audio in "
+        "3 s windows. Memory is that of the whole process. Run "
         f"`python -m bench speaker_speed`; measured on {hardware()}."
     )
     more = (

@@ -1,18 +1,20 @@
-"""Talkwire's profiles and Resemblyzer, behind one interface for the speaker benchmarks."""
+"""Talkwire's profiles and CAM++, behind one interface for the speaker benchmarks."""
 
-import functools
 import hashlib
 import tempfile
-import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
+from bench import campplus
 from talkwire.frames import Floats
 from talkwire_nodes.dsp import RATE
-from talkwire_nodes.speaker.model import Model, Voices
+from talkwire_nodes.speaker.committee.encoder import Encoder as SpeakerEncoder
+from talkwire_nodes.speaker.model import Model, Voices, unit
 from talkwire_nodes.speaker.profiles import Profile, model_class
 from talkwire_nodes.speaker.runs import Run, judge_runs, speech_runs
 
@@ -48,35 +50,38 @@ class Talkwire:
         return found.best, found.confidence
 
 
-class Resemblyzer:
-    """With its own trimming. Windows under 1.6 s are not padded, which suits it better."""
+class Cosine:
+    """CAM++ alone, by the cosine to the mean of the enrolment files. It has no threshold of its own."""
 
-    def __init__(self, cache: bool = True) -> None:
-        with warnings.catch_warnings(action="ignore"):
-            import resemblyzer
-            import torch
+    def __init__(self) -> None:
+        self.embed = campplus.CamPlusPlus()
 
-        torch.set_num_threads(1)
-        self.library, self.torch = resemblyzer, torch
-        self.encoder = resemblyzer.VoiceEncoder("cpu", verbose=False)
-        self.hear = functools.partial(cached, "resemblyzer", self.embed) if cache else self.embed
+    def hear(self, samples: Floats) -> Floats:
+        return cached("campplus", self.embed, samples)
 
-    def embed(self, samples: Floats) -> Floats:
-        trimmed = self.library.preprocess_wav(samples)
-        if len(trimmed) >= 1.6 * RATE:
-            return self.encoder.embed_utterance(trimmed)
-        if len(trimmed) < RATE // 10:
-            trimmed = self.library.normalize_volume(samples, -30, increase_only=True)
-        with self.torch.no_grad():
-            return self.encoder(self.torch.from_numpy(self.library.wav_to_mel_spectrogram(trimmed))[None])[
-                0
-            ].numpy()
+    def embed_in_windows(self, samples: Floats) -> Floats:
+        """Not cached, for timing. Windows of 3 s are faster than one long pass."""
+        windows = np.array_split(samples, max(1, round(len(samples) / (3 * RATE))))
+        return unit(np.mean(list(map(self.embed, windows)), 0))
 
     def enrol(self, voices: Voices, kept: object = None) -> tuple[list[str], Floats]:
-        prints = np.stack([np.mean([self.hear(clip) for clip in clips], 0) for clips in voices.values()])
-        return list(voices), prints / np.linalg.norm(prints, axis=1, keepdims=True)
+        means = [np.mean([self.hear(clip) for clip in clips], 0) for clips in voices.values()]
+        return list(voices), unit(np.stack(means))
 
     def answer(self, model: Any, embedding: Floats) -> Answer:
         names, prints = model
         cosines = prints @ embedding
         return names[cosines.argmax()], float(cosines.max())
+
+
+@contextmanager
+def systems() -> Iterator[dict[str, Any]]:
+    """Both open-set profiles and their peer, with the committee's embeddings `cached` too."""
+    embed = SpeakerEncoder.__call__
+
+    def remembered(encoder: SpeakerEncoder, samples: Floats) -> Floats:
+        return cached("committee", lambda audio: embed(encoder, audio), samples)
+
+    with mock.patch.object(SpeakerEncoder, "__call__", remembered):
+        committee = Talkwire("committee", encoder=str(campplus.exported()))
+        yield {"standard": Talkwire("standard"), "committee": committee, "CAM++": Cosine()}

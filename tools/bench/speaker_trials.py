@@ -16,17 +16,17 @@ from talkwire.frames import Floats
 from talkwire_nodes.audio.files import read_audio
 from talkwire_nodes.codec import Decoder, Encoder
 from talkwire_nodes.dsp import RATE
-from talkwire_nodes.resample import Resampler
-from train.augment import convolve, excerpt, rms
+from talkwire_nodes.dsp.resample import Resampler
+from train.augment import convolve, excerpt, gsm, rms
 
-STRANGER = "-"
+CLEAN = "as recorded"
 RT60_S, ROOMS = 0.5, 12
 _LEAD = RATE // 2  # samples before a window, whose echoes fall into it
 
 
 class Trial(NamedTuple):
     speaker: str
-    """`STRANGER` if not enrolled."""
+    """`-` if never enrolled."""
     person: str
     seconds: int
     samples: Floats
@@ -42,7 +42,7 @@ def voices(corpus: str) -> dict[str, list[Floats]]:
     return {folder.name: [_read(file) for file in sorted(folder.glob("*.flac"))] for folder in folders}
 
 
-def trials(corpus: str, condition: str = "as recorded") -> list[Trial]:
+def trials(corpus: str, condition: str = CLEAN) -> list[Trial]:
     rng, found = np.random.default_rng(0), []
     with (CORPUS / corpus / "trials.tsv").open() as table:
         for row in csv.DictReader(table, delimiter="\t"):
@@ -50,22 +50,20 @@ def trials(corpus: str, condition: str = "as recorded") -> list[Trial]:
             begin = round(float(row["start"]) * RATE)
             lead = min(begin, _LEAD)
             heard = CONDITIONS[condition](rng, _read(file)[begin - lead : begin + seconds * RATE])
-            samples = heard[lead : lead + seconds * RATE].astype(np.float32)
+            samples = heard[lead:].astype(np.float32)
             found.append(Trial(row["speaker"], file.parent.name, seconds, samples))
     return found
 
 
-def overlapped(corpus: str, seconds: int, other_db: float) -> list[tuple[Trial, str]]:
-    """Each enrolled speaker's windows with a window of another added, and who that is."""
-    own = [trial for trial in trials(corpus) if trial.speaker != STRANGER and trial.seconds == seconds]
-    rng, mixed = np.random.default_rng(0), []
-    for trial in own:
-        others = [other for other in own if other.speaker != trial.speaker]
-        other = others[rng.integers(len(others))]
-        added = np.resize(other.samples, len(trial.samples))
-        gain = rms(trial.samples) / rms(added) * 10 ** (other_db / 20)
-        mixed.append((trial._replace(samples=trial.samples + gain * added), other.speaker))
-    return mixed
+def at_8_khz(samples: Floats) -> Floats:
+    return Resampler(RATE // 2, RATE)(Resampler(RATE, RATE // 2)(samples))
+
+
+def _faint_talker(rng: Generator, samples: Floats) -> Floats:
+    """A stranger goes on for 4 s, 30 dB fainter."""
+    files = sorted((CORPUS / "background").glob("[0-9]*/*.flac"))
+    talk = excerpt(rng, _read(files[rng.integers(len(files))]), 4 * RATE)
+    return np.concatenate((samples, talk * (rms(samples) / rms(talk) * 10 ** (-30 / 20))))
 
 
 def _noise(rng: Generator, samples: Floats) -> Floats:
@@ -111,14 +109,16 @@ def _codec(rate: int, _: Generator, samples: Floats) -> Floats:
     decoded = Decoder(rate).process(
         Encoder(rate).process(Resampler(RATE, rate)(samples) if rate != RATE else samples)
     )
-    return Resampler(rate, RATE)(decoded) if rate != RATE else decoded
+    return (Resampler(rate, RATE)(decoded) if rate != RATE else decoded)[: len(samples)]
 
 
 CONDITIONS: dict[str, Callable[[Generator, Floats], Floats]] = {
-    "as recorded": lambda _, samples: samples,
+    CLEAN: lambda _, samples: samples,
     "noise at 10 dB": _noise,
     "rooms, RT60 0.5 s": _room,
     "telephone band": _telephone,
+    "GSM": lambda _, samples: gsm(samples),
+    "faint talker after": _faint_talker,
     "codec, 16 kHz": functools.partial(_codec, RATE),
     "codec, 8 kHz": functools.partial(_codec, RATE // 2),
 }

@@ -1,261 +1,114 @@
-"""Identification accuracy of the standard and committee profiles beside Resemblyzer, for docs/accuracy.md."""
+"""Identification accuracy of the standard and committee profiles beside CAM++, for docs/accuracy.md."""
 
-import sys
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Any
-from unittest import mock
-
-import numpy as np
-from numpy.typing import NDArray
+from collections.abc import Iterator, Mapping
 
 from bench import speaker_trials
 from bench.report import against, publish, table
-from bench.speaker_systems import Resemblyzer, Talkwire, cached
-from bench.speaker_trials import CONDITIONS, STRANGER, Trial
-from talkwire_nodes.speaker.committee.encoder import Encoder
-from talkwire_tools.resemblyzer import convert
-
-Outcomes = NDArray[np.void]
-_OUTCOME = np.dtype(
-    [
-        ("person", "U32"),
-        ("seconds", int),
-        ("stranger", bool),
-        ("right", bool),
-        ("confidence", float),
-        ("named", bool),
-    ]
+from bench.speaker_measures import (
+    Contender,
+    Outcomes,
+    interval,
+    lasting,
+    open_set,
+    rightly_named,
+    strangers_named,
+    top_1,
 )
-COLUMNS = [(measure, seconds) for measure in ("crowd", "readers", "open-set") for seconds in (1, 3)]
-TARGETS = {"standard": (86, 95, 84, 91, 57, 75), "committee": (93, 98, 92, 95, 78, 87)}
-STORES = (1, 4, 24)
-MOST_STRANGERS, LEAST_NAMED, MOST_LOSS = 5, 80, 10
-CLEAN = "as recorded"
+from bench.speaker_systems import systems
+from bench.speaker_trials import CLEAN, CONDITIONS
+
+STORES, LENGTHS_S = (1, 4, 24), (1, 3)
+HEADLINE = {"standard": (94, 98, 90, 96, 75, 88), "committee": (97.5, 99.5, 98, 99, 92, 97)}
+HOUSEHOLDS = {
+    ("standard", "readers"): (75, 88),
+    ("standard", "crowd"): (None, 95),
+    ("committee", "readers"): (88, 93),
+    ("committee", "crowd"): (None, 98),
+}
+MOST_STRANGERS, LEAST_NAMED = 5, 75
+NARROW_ENROLMENT = "enrolled at 8 kHz"
+Results = Mapping[str, Mapping[str, list[Outcomes]]]
+"""By system and corpus: with everybody enrolled, and then for each of `STORES`."""
 
 
-class Contender:
-    """A system, its stores, and what it has answered."""
-
-    def __init__(self, system: Any) -> None:
-        self.system, self.open_set = system, isinstance(system, Talkwire)
-        crowd, readers = speaker_trials.voices("crowd"), speaker_trials.voices("readers")
-        names, everyone = list(readers), system.enrol(readers)
-        self.stores = {
-            "crowd": {len(crowd): [(list(crowd), system.enrol(crowd))]},
-            "readers": {24: [(names, everyone)]},
-        }
-        for size in STORES[:-1] if self.open_set else ():
-            groups = [names[i : i + size] for i in range(0, len(names), size)]
-            self.stores["readers"][size] = [
-                (group, system.enrol({name: readers[name] for name in group}, everyone)) for group in groups
-            ]
-        self.outcomes: dict[tuple[str, str, int], Outcomes] = {}
-
-    def sit(self, corpus: str, condition: str, trials: Sequence[Trial]) -> None:
-        """Each store hears its own speakers and the strangers."""
-        heard = [self.system.hear(trial.samples) for trial in trials]
-        for size, stores in self.stores[corpus].items():
-            self.outcomes[corpus, condition, size] = np.array(
-                [
-                    self.outcome(model, trial, window, trial.speaker == STRANGER)
-                    for names, model in stores
-                    for trial, window in zip(trials, heard, strict=True)
-                    if trial.speaker in (STRANGER, *names)
-                ],
-                _OUTCOME,
-            )
-
-    def outcome(self, model: Any, trial: Trial, window: Any, stranger: bool) -> tuple[Any, ...]:
-        best, confidence = self.system.answer(model, window)
-        named = self.open_set and confidence >= model.threshold
-        return trial.person, trial.seconds, stranger, best == trial.speaker, confidence, named
-
-    def among_the_crowd(self, size: int) -> Outcomes:
-        """Four random groups of the crowd are enrolled in turn, and everybody else in it is a stranger."""
-        voices, trials = speaker_trials.voices("crowd"), speaker_trials.trials("crowd")
-        [(names, everyone)], rows = self.stores["crowd"][len(voices)], []
-        heard = [self.system.hear(trial.samples) for trial in trials]
-        for seed in range(4):
-            group = np.random.default_rng(seed).choice(names, size, replace=False).tolist()
-            model = self.system.enrol({name: voices[name] for name in group}, everyone)
-            for trial, window in zip(trials, heard, strict=True):
-                rows.append(self.outcome(model, trial, window, trial.speaker not in group))
-        return np.array(rows, _OUTCOME)
-
-    def column(
-        self, condition: str, measure: str, seconds: int
-    ) -> tuple[Callable[[Outcomes], float], Outcomes]:
-        corpus = "crowd" if measure == "crowd" else "readers"
-        outcomes = self.outcomes[corpus, condition, max(self.stores[corpus])]
-        return open_set if measure == "open-set" else top_1, outcomes[outcomes["seconds"] == seconds]
-
-    def figure(self, condition: str, measure: str, seconds: int) -> float:
-        share, outcomes = self.column(condition, measure, seconds)
-        return share(outcomes)
-
-
-def top_1(outcomes: Outcomes) -> float:
-    return 100 * outcomes["right"][~outcomes["stranger"]].mean()
-
-
-def open_set(outcomes: Outcomes) -> float:
-    limit = np.quantile(outcomes["confidence"][outcomes["stranger"]], 0.95)
-    return 100 * (outcomes["right"] & (outcomes["confidence"] > limit))[~outcomes["stranger"]].mean()
-
-
-def strangers_named(outcomes: Outcomes) -> float:
-    return 100 * outcomes["named"][outcomes["stranger"]].mean()
-
-
-def rightly_named(outcomes: Outcomes) -> float:
-    return 100 * (outcomes["named"] & outcomes["right"])[~outcomes["stranger"]].mean()
-
-
-def interval(share: Callable[[Outcomes], float], outcomes: Outcomes) -> str:
-    """95 %, from 1,000 draws of speakers with replacement, the enrolled and the strangers apart."""
-    rng = np.random.default_rng(0)
-    kinds = [
-        [
-            np.flatnonzero(outcomes["person"] == person)
-            for person in np.unique(outcomes["person"][outcomes["stranger"] == kind])
-        ]
-        for kind in (False, True)
-    ]
-    draws = [
-        share(
-            outcomes[
-                np.concatenate(
-                    [
-                        people[i]
-                        for people in kinds
-                        if people
-                        for i in rng.integers(len(people), size=len(people))
-                    ]
+def headline(results: Results) -> str:
+    columns = ("crowd", "crowd", top_1), ("readers", "readers", top_1), ("open-set", "readers", open_set)
+    rows = []
+    for name, own in results.items():
+        targets, cells = iter(HEADLINE.get(name, ())), []
+        for _, corpus, measure in columns:
+            for outcomes in (lasting(seconds, own[corpus][0]) for seconds in LENGTHS_S):
+                cells.append(
+                    f"{against(measure(outcomes), next(targets, None))} {interval(measure, outcomes)}"
                 )
+        rows.append([name, *cells])
+    return table(["%", *(f"{title} {seconds} s" for title, _, _ in columns for seconds in LENGTHS_S)], rows)
+
+
+def households(results: Results) -> str:
+    rows = []
+    for (name, corpus), least in HOUSEHOLDS.items():
+        for size, outcomes in zip(STORES, results[name][corpus][1:], strict=True):
+            short, long = (lasting(seconds, outcomes) for seconds in LENGTHS_S)
+            named = [
+                f"{against(rightly_named(some), target)} {interval(rightly_named, some)}"
+                for some, target in zip((short, long), least if size == 4 else (None, None), strict=True)
             ]
-        )
-        for _ in range(1000)
-    ]
-    return "[{:.0f}, {:.0f}]".format(*np.percentile(draws, (2.5, 97.5)))
-
-
-def headline(contenders: dict[str, Contender]) -> str:
-    rows = []
-    for name, contender in contenders.items():
-        rows.append([name])
-        for i, column in enumerate(COLUMNS):
-            share, outcomes = contender.column(CLEAN, *column)
-            figure = (
-                against(share(outcomes), TARGETS[name][i]) if name in TARGETS else f"{share(outcomes):.1f}"
-            )
-            rows[-1].append(f"{figure} {interval(share, outcomes)}")
-    return table(["%", *(f"{measure} {seconds} s" for measure, seconds in COLUMNS)], rows)
-
-
-def few_speakers(contenders: dict[str, Contender]) -> str:
-    rows = []
-    for name in TARGETS:
-        for size in STORES:
-            outcomes = contenders[name].outcomes["readers", CLEAN, size]
-            short, long = (outcomes[outcomes["seconds"] == seconds] for seconds in (1, 3))
-            named = against(rightly_named(long), LEAST_NAMED) if size == 4 else f"{rightly_named(long):.1f}"
             strangers = against(strangers_named(outcomes), MOST_STRANGERS, at_most=True)
-            rows.append(
-                (
-                    name,
-                    size,
-                    f"{strangers} {interval(strangers_named, outcomes)}",
-                    f"{strangers_named(short):.1f} / {strangers_named(long):.1f}",
-                    f"{rightly_named(short):.1f}",
-                    f"{named} {interval(rightly_named, long)}",
-                )
-            )
-    return table(
-        ("%", "enrolled", "strangers named", "at 1 s / 3 s", "rightly named, 1 s", "rightly named, 3 s"), rows
+            by_length = f"{strangers_named(short):.1f} / {strangers_named(long):.1f}"
+            rows.append((name, corpus, size, *named, strangers, by_length))
+    header = (
+        "%",
+        "corpus",
+        "enrolled",
+        "rightly named, 1 s",
+        "rightly named, 3 s",
+        "strangers named",
+        "1 s / 3 s",
     )
+    return table(header, rows)
 
 
-def one_accent(contenders: dict[str, Contender]) -> str:
-    rows = []
-    for name in TARGETS:
-        for size in STORES:
-            outcomes = contenders[name].among_the_crowd(size)
-            short, long = (outcomes[outcomes["seconds"] == seconds] for seconds in (1, 3))
-            shares = strangers_named(outcomes), rightly_named(short), rightly_named(long)
-            rows.append((name, size, *(f"{share:.1f}" for share in shares)))
-    return table(("%", "enrolled", "strangers named", "rightly named, 1 s", "rightly named, 3 s"), rows)
-
-
-def conditions(contenders: dict[str, Contender]) -> str:
-    rows = []
-    for condition in list(CONDITIONS)[1:]:
-        for name, contender in contenders.items():
-            row = [condition, name, *(f"{contender.figure(condition, *column):.1f}" for column in COLUMNS)]
-            for corpus in ("crowd", "readers"):
-                loss = contender.figure(CLEAN, corpus, 3) - contender.figure(condition, corpus, 3)
-                row.append(against(loss, MOST_LOSS, at_most=True) if name in TARGETS else f"{loss:.1f}")
-            if name in TARGETS:
-                worst = max(
-                    strangers_named(contender.outcomes["readers", condition, size]) for size in STORES
-                )
-                four = contender.outcomes["readers", condition, 4]
-                row += (
-                    against(worst, MOST_STRANGERS, at_most=True),
-                    f"{rightly_named(four[four['seconds'] == 3]):.1f}",
-                )
-            rows.append(row if name in TARGETS else [*row, "", ""])
-    measures = (f"{measure} {seconds} s" for measure, seconds in COLUMNS)
-    return table(
-        ("condition", "%", *measures, "loss, crowd", "loss, readers", "strangers named", "rightly named"),
-        rows,
-    )
-
-
-def two_at_once(contenders: dict[str, Contender]) -> str:
-    rows = []
-    for other_db in (0, -10):
-        mixed = speaker_trials.overlapped("readers", 3, other_db)
-        for name in TARGETS:
-            system, (_, model) = contenders[name].system, contenders[name].stores["readers"][24][0]
-            counts = np.zeros(4)
-            for trial, other in mixed:
-                best, confidence = system.answer(model, system.hear(trial.samples))
-                counts[3 if confidence < model.threshold else (trial.speaker, other, best).index(best)] += 1
-            rows.append((f"{other_db} dB", name, *(f"{100 * count / len(mixed):.1f}" for count in counts)))
-    return table(("second voice", "%", "first named", "second named", "someone else", "unknown"), rows)
-
-
-@contextmanager
-def committee() -> Iterator[Talkwire]:
-    embed = Encoder.__call__
-
-    def remembered(encoder: Encoder, samples: Any) -> Any:
-        return cached(f"{encoder.checksum:08x}", lambda audio: embed(encoder, audio), samples)
-
-    with tempfile.TemporaryDirectory() as folder, mock.patch.object(Encoder, "__call__", remembered):
-        convert(None, file := Path(folder) / "resemblyzer.onnx")
-        yield Talkwire("committee", encoder=str(file))
+def conditions(readers: Mapping[str, Contender], narrow: Mapping[str, Contender]) -> Iterator[list[str]]:
+    for condition in (*list(CONDITIONS)[1:], NARROW_ENROLMENT):
+        trials = speaker_trials.trials("readers", condition if condition in CONDITIONS else CLEAN)
+        for name, contender in (readers if condition in CONDITIONS else narrow).items():
+            by_size = contender.outcomes(trials, *STORES, only_strangers=True)
+            cells = [
+                f"{measure(lasting(s, by_size[-1])):.1f}" for measure in (top_1, open_set) for s in LENGTHS_S
+            ]
+            if name in HEADLINE:
+                cells += [
+                    against(rightly_named(lasting(3, by_size[1])), LEAST_NAMED),
+                    against(max(map(strangers_named, by_size)), MOST_STRANGERS, at_most=True),
+                ]
+            yield [condition, name, *cells, "", ""][:8]
 
 
 def main() -> None:
-    with committee() as fused:
-        systems = {"standard": Talkwire("standard"), "committee": fused, "Resemblyzer": Resemblyzer()}
-        contenders = {name: Contender(system) for name, system in systems.items()}
-        for condition in CONDITIONS:
-            print(condition, file=sys.stderr)
-            for corpus in ("crowd", "readers"):
-                trials = speaker_trials.trials(corpus, condition)
-                for contender in contenders.values():
-                    contender.sit(corpus, condition, trials)
-            if condition == CLEAN:
-                publish("accuracy.md", "speakers", headline(contenders))
-                publish("accuracy.md", "few_speakers", few_speakers(contenders))
-                publish("accuracy.md", "one_accent", one_accent(contenders))
-        publish("accuracy.md", "conditions", conditions(contenders))
-        publish("accuracy.md", "two_at_once", two_at_once(contenders))
+    with systems() as named:
+        results: dict[str, dict[str, list[Outcomes]]] = {name: {} for name in named}
+        for corpus in ("crowd", "readers"):
+            voices, trials = speaker_trials.voices(corpus), speaker_trials.trials(corpus)
+            contenders = {name: Contender(system, voices) for name, system in named.items()}
+            for name, contender in contenders.items():
+                sizes = contender.size, *(STORES if name in HEADLINE else ())
+                results[name][corpus] = contender.outcomes(trials, *sizes, only_strangers=corpus == "readers")
+        publish("accuracy.md", "speakers", headline(results))
+        publish("accuracy.md", "households", households(results))
+        at_8_khz = {who: list(map(speaker_trials.at_8_khz, clips)) for who, clips in voices.items()}
+        narrow = {name: Contender(system, at_8_khz) for name, system in named.items()}
+        measures = (
+            "top-1, 1 s",
+            "top-1, 3 s",
+            "open-set, 1 s",
+            "open-set, 3 s",
+            "rightly named",
+            "strangers named",
+        )
+        publish(
+            "accuracy.md", "conditions", table(("condition", "%", *measures), conditions(contenders, narrow))
+        )
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import silero_vad
 import soundfile
 import webrtcvad
 
-from bench.report import CORPUS, against, cpu_seconds, hardware, publish, table
+from bench.report import CORPUS, against, cpu_seconds, folder_from, hardware, publish, table
 from talkwire.frames import Floats
 from talkwire_nodes.dsp import RATE
 from talkwire_nodes.dsp.bandlimit import BandLimit
@@ -18,11 +18,23 @@ from talkwire_nodes.dsp.framing import SPEECH
 from talkwire_nodes.vad.energy import EnergyVad
 from talkwire_nodes.vad.marker import Flags
 from talkwire_nodes.vad.neural import NeuralVad
+from train import corpus
 
 FRAME = RATE // 100
 Detector = Callable[[Floats], Flags]
 """Whether each 10 ms of a clip is speech."""
 OURS, SILERO = "Talkwire `neural`", "Silero, streaming, threshold 0.5"
+
+PIECES = {
+    "waltz": "147793__setuniman__sweet-waltz-0i-22mi",
+    "ragtime": "442789__lena-orsa__happy-music-pistachio-ice-cream-ragtime",
+    "strings": "Hungarian_Dance_number_5_-_Allegro_in_F_sharp_minor_(string_orchestra)",
+    "celesta": "Kevin_MacLeod_-_P_I_Tchaikovsky_Dance_of_the_Sugar_Plum_Fairy",
+    "jazz": "Kevin_MacLeod_-_Vibe_Ace",
+    "drum and bass": "admiralbob77_-_Choice_-_Drum-bass",
+    "solo trumpet": "sorohanro_-_solo-trumpet-06",
+}
+"""The instrumental music of github.com/librosa/data."""
 
 
 def _read(files: Iterable[Path]) -> list[Floats]:
@@ -115,10 +127,10 @@ def _accuracy(detectors: dict[str, Detector]) -> str:
         rows.append(
             [
                 name,
-                (against(score, 0.87, digits=3) if name == OURS else f"{score:.3f}")
+                (against(score, 0.92, digits=3) if name == OURS else f"{score:.3f}")
                 + f", {low:.2f} to {high:.2f}",
                 f"{narrow:.3f}",
-                against(noise, 5, " %", at_most=True) if name == OURS else f"{noise:.1f} %",
+                against(noise, 2, " %", at_most=True) if name == OURS else f"{noise:.1f} %",
                 f"{speeds[name]:,.0f}",
             ]
         )
@@ -163,10 +175,30 @@ def _situations(detectors: dict[str, Detector]) -> str:
     return table(header, ([name, *_behaviour(detect, clips, seconds)] for name, detect in detectors.items()))
 
 
+def _music(detectors: dict[str, Detector]) -> str:
+    clone = corpus.clone_of(folder_from("TALKWIRE_CLONES"), "librosa/data")
+    pieces = list(
+        map(corpus.samples_of, corpus.blobs(clone, (f"audio/{name}.ogg" for name in PIECES.values())))
+    )
+    rows = [
+        [
+            name,
+            *(
+                against(100 * detect(piece).mean(), 5 if name == OURS else None, at_most=True)
+                for piece in pieces
+            ),
+        ]
+        for name, detect in detectors.items()
+        if name == OURS or "Silero" in name
+    ]
+    return table(("% called speech", *PIECES), rows)
+
+
 def main() -> None:
     detectors = _detectors()
     publish("vad.md", "accuracy", _accuracy(detectors))
     publish("vad.md", "situations", _situations(detectors))
+    publish("vad.md", "music", _music(detectors))
 
 
 if __name__ == "__main__":
