@@ -13,7 +13,7 @@ from piper import PiperVoice
 from talkwire.frames import Floats
 from talkwire_nodes.audio.files import AudioWriter
 from talkwire_nodes.dsp import RATE
-from talkwire_nodes.resample import Resampler
+from talkwire_nodes.dsp.resample import Resampler
 
 FOLDER = Path(__file__).resolve().parents[1] / "talkwire_tools" / "demo_audio"
 VOICES = {

@@ -1,7 +1,7 @@
 """The detector's network in PyTorch, and its training."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +18,7 @@ from train.corpus import Archive
 from train.vad.material import Material
 from train.vad.scenes import Scenes
 
-ROUNDS, SCENE_HOPS, SCENES_PER_ROUND, PASSES, BATCH = 44, 400, 2048, 2, 32
+ROUNDS, SCENE_HOPS, SCENES_PER_ROUND, BATCH = 70, 400, 2048, 32
 LEARNING_RATE = 8e-3
 BAND_CENTRES_HZ = neural.FILTERS.argmax(axis=1) * RATE / WINDOW
 State = tuple[torch.Tensor, torch.Tensor]
@@ -73,21 +73,27 @@ def examples(rng: Generator, audio: Archive, material: Material, count: int) -> 
 
 def train_round(network: Network, optimisers: Sequence[torch.optim.Optimizer], lesson: Examples) -> float:
     """The mean loss. Some scenes begin in the state that another left, as a stream that never ends must."""
-    (inputs, labels, weights), state, losses = lesson, None, []
-    for chosen in torch.cat([torch.randperm(len(inputs)) for _ in range(PASSES)]).split(BATCH):
+    (inputs, labels, weights), state, losses = lesson, None, torch.zeros(len(lesson[0]))
+    for chosen in _batches(losses):
         log_odds, (hidden, cell) = network(inputs[chosen].transpose(0, 1).contiguous(), state)
         carried = torch.rand(BATCH, 1) < 0.3
         state = hidden.detach() * carried, cell.detach() * carried
         loss = torch.nn.functional.binary_cross_entropy_with_logits(
-            log_odds[LAG:], labels[chosen].T, weights[chosen].T
+            log_odds[LAG:], labels[chosen].T, weights[chosen].T, reduction="none"
         )
+        losses[chosen] = loss.detach().mean(0)
         network.zero_grad()
-        loss.backward()
+        loss.mean().backward()
         torch.nn.utils.clip_grad_norm_(network.parameters(), 0.5)
         for optimiser in optimisers:
             optimiser.step()
-        losses.append(loss.item())
-    return float(np.mean(losses))
+    return losses.mean().item()
+
+
+def _batches(losses: torch.Tensor) -> Iterator[torch.Tensor]:
+    """Every scene once, during which `losses` fills up. Then as many again, mostly the hard ones."""
+    yield from torch.randperm(len(losses)).split(BATCH)
+    yield from torch.multinomial(losses + 0.03, len(losses), replacement=True).split(BATCH)
 
 
 @torch.no_grad()

@@ -18,7 +18,7 @@ from train.vad import sounds
 from train.vad.material import Material
 
 Item = TypeVar("Item")
-_NOISE_WEIGHT = 4
+_NOISE_WEIGHT = 5
 """Of a hop far from any speech: an error there opens an utterance, and costs its whole hangover."""
 _NEAR_HOPS = 12
 
@@ -48,7 +48,14 @@ class Scenes:
         self.talkers = [self._talker(*self._pick(material.speech)) for _ in range(600)]
         self.shares = np.sqrt([len(clip) for clip, _ in self.talkers])  # single words are short and many
         self.shares /= self.shares.sum()
-        self.recorded = [self._recorded(self._pick(material.noises)) for _ in range(400)]
+        self.recorded = [self._recorded(self._pick(material.noises)) for _ in range(280)]
+        calls = [
+            clip for clip in audio.of("noise") if clip["name"].startswith("esc/")
+        ]  # barks, cries, sneezes
+        self.recorded += [
+            self._recorded(augment.speed(audio.samples(self._pick(calls)), log_uniform(rng, 0.6, 1.5)))
+            for _ in range(160)
+        ]
         self.music = [self._music(self._pick(material.music)) for _ in range(150)]
         self.babble = [self._babble() for _ in range(20)]
         self.synthetic = [self._placed(sounds.synthetic(rng), 0.6) for _ in range(300)]
@@ -78,6 +85,7 @@ class Scenes:
 
     def _music(self, piece: Floats) -> Floats:
         piece = augment.speed(piece, self.rng.uniform(0.8, 1.25))
+        piece = sounds.ripple(self.rng, piece) if self.rng.random() < 0.3 else piece
         return self._placed(augment.microphone(self.rng, piece, 6), 0.5)
 
     def _babble(self) -> Floats:
