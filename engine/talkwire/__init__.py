@@ -27,10 +27,12 @@ _EXPORTS = {
     "talkwire.node": ["BatchNode", "Node", "Settings", "Source"],
     "talkwire.runtime.run": ["Run"],
     "talkwire_nodes.audio.files": ["read_audio"],
+    "talkwire_nodes.audio.samples": ["recording"],
     "talkwire_nodes.codec": ["Decoder", "Encoder"],
-    "talkwire_nodes.resample": ["Resampler"],
-    "talkwire_nodes.speaker.identify": ["identify"],
+    "talkwire_nodes.speaker.identifier": ["Identifier"],
+    "talkwire_nodes.speaker.identify": ["identify", "voiceprint"],
     "talkwire_nodes.speaker.store": ["Store"],
+    "talkwire_nodes.speaker.verdict": ["Verdict"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_HOMES)

@@ -19,8 +19,11 @@ from talkwire.node import Settings as Settings
 from talkwire.node import Source as Source
 from talkwire.runtime.run import Run as Run
 from talkwire_nodes.audio.files import read_audio as read_audio
+from talkwire_nodes.audio.samples import recording as recording
 from talkwire_nodes.codec import Decoder as Decoder
 from talkwire_nodes.codec import Encoder as Encoder
-from talkwire_nodes.resample import Resampler as Resampler
+from talkwire_nodes.speaker.identifier import Identifier as Identifier
 from talkwire_nodes.speaker.identify import identify as identify
+from talkwire_nodes.speaker.identify import voiceprint as voiceprint
 from talkwire_nodes.speaker.store import Store as Store
+from talkwire_nodes.speaker.verdict import Verdict as Verdict

@@ -1,4 +1,4 @@
-"""Audio as a user has it, turned into the mono float32 that the rest of Talkwire takes."""
+"""Audio as a user has it, turned into the float32 that the rest of Talkwire takes."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,11 +12,11 @@ _MAX_CHANNELS = 64
 """An array that is wider than this has its axes the wrong way round."""
 
 
-def to_mono(audio: ArrayLike | bytes) -> Floats:
-    """Mono samples with a full scale of 1. Raises TalkwireError for what is not audio.
+def to_floats(audio: ArrayLike | bytes) -> Floats:
+    """Samples [n, channels] with a full scale of 1. Raises TalkwireError for what is not audio.
 
-    `audio` is 16-bit little-endian PCM as bytes, or an array of shape [n] or [n, channels], whose channels
-    are averaged. Floats have a full scale of 1, and integers of 8, 16 or 32 bits that of their type.
+    `audio` is 16-bit little-endian PCM as bytes, or an array of shape [n] or [n, channels]. Floats have
+    a full scale of 1, and integers of 8, 16 or 32 bits that of their type.
     """
     array = _as_array(audio)
     if not (array.ndim == 1 or (array.ndim == 2 and 0 < array.shape[1] <= _MAX_CHANNELS)):
@@ -30,8 +30,8 @@ def to_mono(audio: ArrayLike | bytes) -> Floats:
         samples = array.astype(np.float32) / full_scale - silence
     else:
         raise TalkwireError(f"expected floats, or integers of 8, 16 or 32 bits, found {array.dtype}")
-    mono = samples.mean(axis=1) if samples.ndim == 2 else samples
-    return mono if mono.flags.carray else mono.copy()
+    frames = samples if samples.ndim == 2 else samples[:, None]
+    return frames if frames.flags.carray else frames.copy()
 
 
 def check_level(samples: np.ndarray) -> None:

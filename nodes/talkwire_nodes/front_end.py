@@ -18,7 +18,7 @@ from talkwire_nodes.vad.marker import Vad
 from talkwire_nodes.vad.neural import NeuralVad
 
 _DETECTORS: dict[str, Any] = {"energy": EnergyVad, "neural": NeuralVad}
-_BLOCK = 1 << 16  # samples: every stage's output stays in the cache for the next
+BLOCK = 1 << 16  # samples: every stage's output stays in the cache for the next
 
 
 class WideBand(Stage):
@@ -169,23 +169,27 @@ def extract(profile: Profile, samples: Floats) -> Floats:
     return _through(stages(profile), samples)
 
 
+def step(chain: Sequence[Stage], batch: Batch, last: bool) -> Batch:
+    """One batch through each stage in turn."""
+    for stage in chain:
+        batch = stage.step(batch, last)
+    return batch
+
+
 def run(chain: Sequence[Stage], blocks: Iterable[Floats]) -> Iterator[tuple[Floats, Floats]]:
     """One stream through new stages. Gives each piece of the audio, and what came out when it had gone in."""
     for samples, last in _pieces(blocks):
-        batch = Batch.one(0, 0, samples)
-        for stage in chain:
-            batch = stage.step(batch, last)
-        yield samples, batch.data
+        yield samples, step(chain, Batch.one(0, 0, samples), last).data
 
 
 def _pieces(blocks: Iterable[Floats]) -> Iterator[tuple[Floats, bool]]:
-    """Checked samples, no more than `_BLOCK` at a time, and whether they are the last."""
+    """Checked samples, no more than `BLOCK` at a time, and whether they are the last."""
     held, check = None, WideBand()
     for block in blocks:
-        for begin in range(0, len(block), _BLOCK):
+        for begin in range(0, len(block), BLOCK):
             if held is not None:
                 yield held, False
-            held = check.process(block[begin : begin + _BLOCK]).copy()  # the caller may reuse its buffer
+            held = check.process(block[begin : begin + BLOCK]).copy()  # the caller may reuse its buffer
     yield np.empty(0, np.float32) if held is None else held, True
 
 

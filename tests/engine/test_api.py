@@ -3,6 +3,8 @@
 import ast
 import inspect
 import re
+import subprocess
+import sys
 from importlib import import_module, metadata
 from pathlib import Path
 
@@ -51,6 +53,28 @@ def test_methods_describe_their_parameters(cls):
         if inspect.isroutine(method):
             parameters = inspect.signature(method).parameters.keys() - {"self"}
             assert parameters <= set(re.findall(r"\w+", method.__doc__ or "")), name
+
+
+@pytest.mark.parametrize(
+    "name", ["Identifier", "identify", "voiceprint", "recording", "read_audio", "Encoder", "Decoder"]
+)
+def test_functions_describe_their_parameters(name):
+    described = re.findall(r"^ +(\w+):", getattr(api, name).__doc__, re.MULTILINE)
+    assert inspect.signature(getattr(api, name)).parameters.keys() <= set(described)
+
+
+def test_mypy_checks_a_users_program_against_the_exported_types(tmp_path):
+    pytest.importorskip("mypy")
+    (tmp_path / "program.py").write_text(
+        "from talkwire import Identifier, Store, identify\n"
+        "events = Identifier(Store('home.db'), rate=48_000).process(b'')\n"
+        "name: str | None = identify(Store(), 'ada.m4a').speaker\n"
+        "Identifier(Store(), rate='fast')\n"
+        "identify(Store(), 'ada.m4a').confidence.upper()\n"
+    )
+    command = [sys.executable, "-m", "mypy", "--follow-imports=silent", "program.py"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert re.findall(r"^program.py:(\d+): error", done.stdout, re.MULTILINE) == ["4", "5"], done.stdout
 
 
 def test_the_command_prints_its_version(talkwire):

@@ -1,10 +1,10 @@
-"""Audio as users have it becomes mono float32."""
+"""Audio as users have it becomes float32."""
 
 import numpy as np
 import pytest
 
 from talkwire import TalkwireError
-from talkwire.samples import to_mono
+from talkwire.samples import to_floats
 
 LEVELS = np.array([-1, -0.5, 0, 0.25])
 PCM = (LEVELS * 2**15).astype("<i2")
@@ -21,14 +21,13 @@ SAME_AUDIO = {
     "read-only": np.frombuffer(LEVELS.astype(np.float32).tobytes(), np.float32),
     "strided": np.repeat(LEVELS.astype(np.float32), 2)[::2],
     "one channel": PCM[:, None],
-    "stereo": np.stack([2 * LEVELS, 0 * LEVELS], axis=1),
 }
 
 
 @pytest.mark.parametrize("kind", SAME_AUDIO)
 def test_every_usual_type_gives_the_one_array_type_that_kernels_take(kind):
-    samples = to_mono(SAME_AUDIO[kind])
-    assert samples.tolist() == LEVELS.tolist()
+    samples = to_floats(SAME_AUDIO[kind])
+    assert samples.tolist() == LEVELS[:, None].tolist()
     assert samples.dtype == np.float32
     assert samples.flags.carray
 
@@ -49,4 +48,4 @@ def test_every_usual_type_gives_the_one_array_type_that_kernels_take(kind):
 )
 def test_what_is_not_audio_is_refused(audio, cause):
     with pytest.raises(TalkwireError, match=cause):
-        to_mono(audio)
+        to_floats(audio)

@@ -4,7 +4,8 @@ import soxr
 
 from talkwire.errors import TalkwireError
 from talkwire.frames import AUDIO, Batch, Block, Stream, convert_position
-from talkwire_nodes.resample import ResampleNode, Resampler
+from talkwire_nodes.dsp.resample import Resampler
+from talkwire_nodes.resample import ResampleNode
 
 PAIRS = [
     (8000, 16000),

@@ -13,7 +13,7 @@ from daemons import Program, daemon, until  # noqa: F401
 from pulse import RATE
 from talkwire_nodes.audio.jitter import JitterBuffer
 from talkwire_nodes.codec import Decoder, Encoder
-from talkwire_nodes.resample import Resampler
+from talkwire_nodes.dsp.resample import Resampler
 from voices import demo_store, json_lines, line  # noqa: F401
 
 # ruff: noqa: F811

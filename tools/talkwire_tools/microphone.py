@@ -8,8 +8,8 @@ from talkwire.frames import Block, Floats, Format
 from talkwire_nodes.audio.capture import CaptureNode
 from talkwire_nodes.dsp import RATE
 from talkwire_nodes.dsp.framing import SPEECH
+from talkwire_nodes.dsp.resample import Resampler
 from talkwire_nodes.front_end import VadNode
-from talkwire_nodes.resample import Resampler
 from talkwire_nodes.speaker.store.enrol import ENOUGH_SPEECH_S
 from talkwire_tools.terminal import note, progress
 

@@ -44,7 +44,7 @@ class Sender(Listener, SenderView):
         """Send audio. Unless the stream is live, this waits while the daemon is behind.
 
         Args:
-            frames: Floats or integers of shape [n] or [n, channels], 16-bit little-endian PCM as bytes, or
+            frames: Mono floats or integers, 16-bit little-endian PCM as bytes, or
                 a list of packets if the stream was opened with a `coding`.
             position: Of the first sample. Unless given, it follows the last. A later one makes a gap.
         """

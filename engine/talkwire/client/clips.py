@@ -1,21 +1,19 @@
-"""The clips of an enrolment, as the daemon takes them. Only a file, or another rate, loads numba."""
+"""The clips of an enrolment, as the daemon takes them. Only a file, stereo or another rate loads numba."""
 
 from collections.abc import Iterable
-from numbers import Integral
 from os import PathLike
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 import talkwire
-from talkwire.errors import Refused, TalkwireError
+from talkwire.errors import Refused
 from talkwire.frames import Floats
 from talkwire.protocol import ENROL_RATE, MAX_CLIPS, MAX_ENROL_S
-from talkwire.samples import to_mono
+from talkwire.samples import to_floats
 
 Clip = str | PathLike[str] | ArrayLike | bytes
-"""The path of an audio file, or audio as `to_mono` takes it."""
+"""The path of an audio file, or audio as `to_floats` takes it."""
 
 
 def load_clips(clips: Clip | Iterable[Clip], rate: int) -> list[Floats]:
@@ -28,12 +26,10 @@ def load_clips(clips: Clip | Iterable[Clip], rate: int) -> list[Floats]:
 
 
 def _load(clip: Clip, rate: int) -> Floats:
-    if isinstance(clip, str | PathLike):
-        return talkwire.read_audio(Path(clip), ENROL_RATE)
-    samples = to_mono(clip)
-    if not isinstance(rate, Integral):
-        raise TalkwireError(f"expected a whole number of Hz as the rate, found {rate!r}")
-    try:
-        return samples if rate == ENROL_RATE else talkwire.Resampler(int(rate), ENROL_RATE)(samples)
-    except ValueError as error:
-        raise TalkwireError(str(error)) from None
+    if (
+        not isinstance(clip, str | PathLike)
+        and (frames := to_floats(clip)).shape[1] == 1
+        and rate == ENROL_RATE
+    ):
+        return frames.reshape(-1)
+    return talkwire.recording(clip, rate)

@@ -15,10 +15,10 @@ from talkwire.client.connection import Connection
 from talkwire.client.receiving import Receiving
 from talkwire.errors import TalkwireError
 from talkwire.frames import gap_event
-from talkwire.samples import to_mono
+from talkwire.samples import to_floats
 
 Frames = ArrayLike | bytes | Sequence[bytes]
-"""Audio as `to_mono` takes it, or packets."""
+"""Mono audio as `to_floats` takes it, or packets."""
 _LIVE_WAIT_S = 1.0
 """Live audio that has waited this long to be sent is dropped."""
 _LIVE_BACKLOG_S = 60
@@ -132,7 +132,12 @@ class Sending(Receiving):
             return packets
         if encoding == "pcm16" and isinstance(frames, bytes) and len(frames) % 2 == 0:
             return frames
-        samples = to_mono(frames)
+        samples = to_floats(frames)
+        if samples.shape[1] > 1:  # a plain mean would silence channels in opposite phase
+            raise TalkwireError(
+                f"a stream is mono, and this has {samples.shape[1]} channels; send one of them"
+            )
+        samples = samples.reshape(-1)
         return p.to_pcm16(samples) if encoding == "pcm16" else samples.astype("<f4").tobytes()
 
     def _queue_held(self, count: int) -> None:

@@ -15,7 +15,7 @@ from talkwire.errors import TalkwireError
 from talkwire.frames import AUDIO, Block, Floats, Format
 from talkwire_nodes.audio import devices
 from talkwire_nodes.audio.mixer import Mixer
-from talkwire_nodes.resample import MAX_RATE, MIN_RATE, Resampler
+from talkwire_nodes.dsp.resample import MAX_RATE, MIN_RATE, Resampler
 
 _MUTED_S = 5
 _MOST_DRIFT = 1e-3

@@ -13,7 +13,7 @@ from talkwire.errors import TalkwireError
 from talkwire.frames import Floats
 from talkwire_nodes.audio import containers, wav
 from talkwire_nodes.audio.byte_source import ByteSource
-from talkwire_nodes.resample import check_rate
+from talkwire_nodes.dsp.resample import check_rate
 
 _TRIAL_BYTES = 1 << 13
 """Enough for several frames of any MP3."""

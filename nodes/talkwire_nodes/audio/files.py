@@ -19,8 +19,8 @@ from talkwire.frames import Floats
 from talkwire_nodes.audio.byte_source import ByteSource, in_background
 from talkwire_nodes.audio.mixer import Mixer
 from talkwire_nodes.audio.wav import UNKNOWN_LENGTH
+from talkwire_nodes.dsp.resample import Resampler, check_rate
 from talkwire_nodes.outputs import named_write_errors, refuse_store
-from talkwire_nodes.resample import Resampler
 
 BLOCK_SAMPLES = 1 << 17
 _LOUDEST = 32768.0  # some programs save floats on the scale of 16-bit integers
@@ -162,7 +162,20 @@ def _in_multiples(blocks: Iterable[Floats], size: int) -> Iterator[Floats]:
 def read_audio(
     path: str | Path, rate: int, channel: int | None = None, raw_rate: int | None = None
 ) -> Floats:
-    """A whole file as mono samples at `rate`."""
+    """A whole file as mono float32 samples, with a full scale of 1.
+
+    Args:
+        path: A file in any common format, or `-` for standard input.
+        rate: The sample rate of the result, in Hz.
+        channel: The one channel to read, from 1. By default all are mixed.
+        raw_rate: The sample rate of a file with no header, which is then 16-bit little-endian mono.
+
+    Raises:
+        TalkwireError: If the file cannot be read as audio, or an argument is not as described.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise TalkwireError(f"expected the path of an audio file, found {type(path).__name__}")
+    check_rate(rate)
     with AudioFile(path, channel, raw_rate) as file:
         return np.concatenate([np.empty(0, np.float32), *file.blocks(rate=rate)])
 

@@ -7,7 +7,7 @@ from collections import deque
 import numpy as np
 
 from talkwire.frames import Floats
-from talkwire_nodes.resample import Resampler
+from talkwire_nodes.dsp.resample import Resampler
 
 _PERIOD_S = 0.5
 _PERIODS = 20

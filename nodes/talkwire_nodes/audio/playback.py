@@ -12,7 +12,7 @@ from talkwire.errors import TalkwireError
 from talkwire.frames import AUDIO, Block, Floats, Stream
 from talkwire_nodes.audio import devices
 from talkwire_nodes.audio.jitter import JitterBuffer
-from talkwire_nodes.resample import Resampler
+from talkwire_nodes.dsp.resample import Resampler
 
 _AHEAD_S = 0.3
 """How far audio that can wait is let ahead of the device."""

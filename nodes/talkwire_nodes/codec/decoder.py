@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from talkwire.errors import TalkwireError
 from talkwire.frames import Batch, Floats
-from talkwire_nodes.codec.coding import MAX_BYTES, Coding
+from talkwire_nodes.codec.coding import MAX_BYTES, Coding, check_rate
 from talkwire_nodes.codec.states import States
 
 
@@ -61,11 +61,17 @@ class Decoders:
 
 
 class Decoder:
-    """Turns packets into float32 samples. It may begin anywhere in a stream, and takes any bytes."""
+    """Turns packets into float32 samples. It may begin anywhere in a stream, and takes any bytes.
+
+    Args:
+        coding: The encoder's `coding`; or a sample rate, which stands for the standard mode at that rate.
+    """
 
     def __init__(self, coding: Coding | int) -> None:
-        """A sample rate stands for the standard mode at that rate."""
-        self.coding = Coding.of((coding if isinstance(coding, Coding) else Coding(int(coding))).format)
+        if not isinstance(coding, Coding):
+            check_rate(coding)
+            coding = Coding(int(coding))
+        self.coding = Coding.of(coding.format)
         self.streams = Decoders(self.coding.mode)
         self.streams.start(0, self.coding)
 
@@ -73,7 +79,10 @@ class Decoder:
         """10 ms of samples for each packet. None stands for a lost one, which is concealed."""
         if isinstance(packets, bytes | bytearray):
             raise TalkwireError("expected a list of packets, found bytes; give one packet as [packet]")
-        return self.streams.step(Batch.one(0, 0, list(packets))).data
+        listed = list(packets) if isinstance(packets, Iterable) else [packets]
+        if not all(packet is None or isinstance(packet, bytes | bytearray | memoryview) for packet in listed):
+            raise TalkwireError("expected a list of packets, each of them bytes or None")
+        return self.streams.step(Batch.one(0, 0, listed)).data
 
     @property
     def flags(self) -> NDArray[np.uint8]:

@@ -93,9 +93,22 @@ class Encoders:
 
 
 class Encoder:
-    """Turns mono floating-point samples at 8 or 16 kHz into one packet of bytes for each 10 ms.
+    """Turns mono floating-point samples into one packet of bytes for each 10 ms.
 
-    The packets do not depend on how the samples are cut into calls. `EncoderSettings` describes the settings.
+    The packets do not depend on how the samples are cut into calls.
+
+    Args:
+        rate: The sample rate, 8000 or 16000 Hz.
+        bitrate: In kbit/s, from 12 to 64. By default 16 at 8 kHz, and 32 at 16 kHz.
+        mode: `standard`, or `paper` for the coding paper's codec.
+        tune: What the standard mode maximises: `perceived` quality or `snr`.
+        effort: From 1 to 3: how many ways of coding each packet the standard mode searches.
+        bits: Bits a sample in the paper's mode, from 2 to 5.
+        predictor: The paper's predictor: `rbf1`, `rbf2`, `committee` or `lpc`.
+        delta: Whether the paper's predictor is fed with deltas as well as samples.
+
+    Raises:
+        TalkwireError: If a setting is out of range, or belongs to the other mode.
     """
 
     def __init__(

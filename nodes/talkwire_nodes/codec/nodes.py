@@ -11,6 +11,7 @@ from talkwire.frames import AUDIO, PACKETS, Batch, Format, Stream
 from talkwire_nodes.codec.coding import MAX_BITRATE, MIN_BITRATE, RATES, Coding, EncoderSettings, Mode
 from talkwire_nodes.codec.decoder import Decoder, Decoders
 from talkwire_nodes.codec.encoder import Encoders
+from talkwire_nodes.jit.state import with_row
 
 _CONCEALED_PACKETS = 12
 """By when a concealment has faded out. The rest of a gap is left missing."""
@@ -97,8 +98,7 @@ class DecoderNode(node.BatchNode):
         if coding.mode not in self._decoders:
             self._decoders[coding.mode] = Decoders(coding.mode)
         self._decoders[coding.mode].start(stream.id, coding)
-        if stream.id >= len(self._positions):
-            self._positions = np.pad(self._positions, (0, stream.id + 1))
+        self._positions = with_row(self._positions, stream.id)
         self._positions[stream.id] = stream.start
         self._unsure.add(stream.id)
 

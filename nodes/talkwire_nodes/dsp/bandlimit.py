@@ -1,7 +1,5 @@
 """A linear-phase band-pass filter."""
 
-from typing import Any
-
 import numpy as np
 
 from talkwire.frames import Batch, Floats, Ints
@@ -9,7 +7,6 @@ from talkwire_nodes.dsp.framing import MAX_WINDOW, in_range
 from talkwire_nodes.dsp.spectrum import check_band
 from talkwire_nodes.jit.kernel import kernel
 from talkwire_nodes.jit.lanes import WIDTH, fma, load, splat, spread, store
-from talkwire_nodes.jit.one_block import finite_bounds, is_ready
 from talkwire_nodes.jit.stage import Stage
 
 _RUN = 8 * WIDTH  # outputs in registers at once
@@ -38,18 +35,6 @@ class BandLimit(Stage):
     def step(self, batch: Batch, last: bool = False) -> Batch:
         streams, _, bounds, samples = batch
         return Batch(streams, *_filter(samples, streams, bounds, last, self.floats, self.integers, self.taps))
-
-    def process(self, frames: Any) -> Floats:
-        ready = is_ready(frames) and frames.ndim == 1
-        filtered = _one_block(frames, False, self.floats, self.integers, self.taps) if ready else None
-        return super().process(frames) if filtered is None else filtered
-
-
-@kernel()
-def _one_block(samples: Floats, last: bool, held: Floats, counters: Ints, taps: Floats) -> Floats | None:
-    """`BandLimit.step` for stream 0; or None, with nothing changed, if a sample is not finite."""
-    bounds = finite_bounds(samples)
-    return _filter(samples, bounds[:1], bounds, last, held, counters, taps)[2] if len(bounds) else None
 
 
 @kernel()

@@ -5,11 +5,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from talkwire.frames import Batch, Floats, Ints
-from talkwire_nodes.dsp.framing import Framer, cut_frames
-from talkwire_nodes.dsp.spectrum import Filterbank, band_rows, cosine_taper, mel_filters
-from talkwire_nodes.jit.kernel import kernel
-from talkwire_nodes.jit.one_block import finite_bounds, is_ready
+from talkwire.frames import Batch
+from talkwire_nodes.dsp.framing import Framer
+from talkwire_nodes.dsp.spectrum import Filterbank, cosine_taper, mel_filters
 
 Taper = Literal["hann", "hamming"]
 _PEDESTALS = {"hann": 0.5, "hamming": 0.54}
@@ -69,28 +67,6 @@ class Mfcc(Framer):
         frames = self.cut(batch)
         return Batch(batch.streams, frames.positions, frames.bounds, self.filterbank(frames))
 
-    def process(self, frames: Any) -> Floats:
-        if is_ready(frames) and (frames.ndim == 1 or frames.shape[1:] == (2,)):
-            bank, audio = self.filterbank, frames[:, None] if frames.ndim == 1 else frames
-            rows = _one_block(
-                audio, self.floats, self.integers, self.window, self.hop, bank.reals, bank.indices
-            )
-            if rows is not None:
-                return rows
-        return super().process(frames)
-
     def _checked(self, frames: Any) -> Batch:
         self.frame_shape = () if np.ndim(frames) == 1 else (2,)
         return super()._checked(frames)
-
-
-@kernel()
-def _one_block(
-    audio: Floats, held: Floats, counters: Ints, window: int, hop: int, reals: Floats, indices: Ints
-) -> Floats | None:
-    """`Mfcc.step` for stream 0; or None, with nothing changed, if a sample is not finite."""
-    bounds = finite_bounds(audio)
-    if len(bounds) == 0:
-        return None
-    signal, starts, marks, _, _ = cut_frames(audio, bounds[:1], bounds, held, counters, window, hop)
-    return band_rows(signal, starts, marks, reals, indices)

@@ -7,6 +7,7 @@ import numpy as np
 
 from talkwire.frames import Batch, Stream
 from talkwire.node import BatchNode
+from talkwire_nodes.jit.state import with_fresh_row
 
 
 class Stage:
@@ -27,11 +28,10 @@ class Stage:
 
     def reset(self, stream: int = 0, position: int = 0) -> None:
         """Begin a stream. Its rows are zeroed, but for `integers[stream, 0]`, which is `position`."""
-        if stream >= len(self.floats):
-            more = ((0, max(stream + 1, 2 * len(self.floats)) - len(self.floats)), (0, 0))
-            self.floats, self.integers = np.pad(self.floats, more), np.pad(self.integers, more)
-        self.floats[stream] = 0
-        self.integers[stream] = 0
+        self.floats, self.integers = (
+            with_fresh_row(self.floats, stream),
+            with_fresh_row(self.integers, stream),
+        )
         self.integers[stream, 0] = position
 
     def step(self, batch: Batch, last: bool = False) -> Batch:

@@ -1,7 +1,5 @@
 """Nearest-code search over many codebooks at once."""
 
-import platform
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,11 +7,9 @@ import numpy as np
 from talkwire.frames import Floats, Ints
 from talkwire_nodes.jit.kernel import kernel
 from talkwire_nodes.jit.lanes import WIDTH, Lanes, fma, load, minimum, splat, spread, store
-from talkwire_nodes.speaker.short_codes import ShortCodes
 
 TILE = 3 * WIDTH
 """Frames measured together: 3 vectors x 4 codes of sums, with their operands, fill the registers of AVX2."""
-_X86 = platform.machine().lower() in ("x86_64", "amd64")
 
 
 class Codebooks:
@@ -32,20 +28,11 @@ class Codebooks:
         return self.table[:, :, :-1]
 
     def distortions(self, frames: Floats) -> Floats:
-        """[n, books]: from each frame to the nearest code of each book, whatever the other frames are.
-
-        On x86, values are rounded to 1 part in 8,000 of the codes' spread.
-        """
+        """[n, books]: from each frame to the nearest code of each book, whatever the other frames are."""
         frames = self.checked(frames)
-        if _X86:
-            return self._short.distortions(frames)
         result = np.empty((len(frames), len(self.table)), np.float32)
         fill_distortions(frames, self.table, result)
         return result
-
-    @cached_property
-    def _short(self) -> ShortCodes:
-        return ShortCodes(self.codes)
 
     def nearest(self, frames: Floats, book: int = 0) -> Ints:
         """[n]: which code of one book is nearest to each frame."""

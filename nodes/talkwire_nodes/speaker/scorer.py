@@ -5,20 +5,18 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
-import numpy as np
 from msgspec import Meta
 
 from talkwire import node
 from talkwire.errors import TalkwireError
 from talkwire.frames import EVENTS, FEATURES, Batch, Event, Format, Stream
 from talkwire_nodes.dsp import RATE
-from talkwire_nodes.dsp.framing import SPEECH
 from talkwire_nodes.speaker.model import Model
 from talkwire_nodes.speaker.profiles import Profile, model_class
 from talkwire_nodes.speaker.store import Store
 from talkwire_nodes.speaker.store.removals import being_removed
 from talkwire_nodes.speaker.tracker import Tracker
-from talkwire_nodes.speaker.tracker.running_sums import STEP_FRAMES
+from talkwire_nodes.speaker.tracker.warm_up import feature_columns, warm_up
 
 _log = logging.getLogger(__name__)
 _POLL_S = 0.2
@@ -57,7 +55,7 @@ class ScorerNode(node.BatchNode):
     def __init__(self, settings: Any, emit: Callable[[str, Batch], None]) -> None:
         super().__init__(settings, emit)
         self._store = Store(settings.speakers)
-        self._columns = model_class(settings.profile).features()(np.empty((0, 2), np.float32)).shape[1]
+        self._columns = feature_columns(model_class(settings.profile))
         self._revision = self._store.revision()
         """Of the store, as `_latest` has it."""
         self._warning: str | None = None
@@ -115,9 +113,7 @@ class ScorerNode(node.BatchNode):
         else:
             cause = "nobody is enrolled in" if self._store.path.exists() else "there is no speaker store"
             self._warn(f"naming nobody, as {cause} {self._store.path}")
-        rows = np.zeros((STEP_FRAMES, self._columns), np.float32)
-        rows[:, 0] = SPEECH
-        Tracker(model).step(Batch.one(0, 0, rows), last=True)
+        warm_up(model)
         return model
 
     def _warn(self, warning: str) -> None:

@@ -10,6 +10,8 @@ from talkwire_nodes.speaker.model import Model
 
 
 class Verdict(NamedTuple):
+    """Who is talking in a span of speech."""
+
     speaker: str | None
     """`best` if the confidence reaches the threshold; otherwise the voice is unknown."""
     best: str | None
@@ -19,6 +21,7 @@ class Verdict(NamedTuple):
     scores: dict[str, float]
     """For every enrolled speaker; higher is nearer."""
     speech_s: float
+    """Seconds of speech, without pauses."""
 
 
 def verdict(model: Model, total: np.ndarray, frames: int, threshold: float | None = None) -> Verdict:

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from talkwire_nodes.speaker import codebooks
 from talkwire_nodes.speaker.codebooks import Codebooks
 
 
@@ -15,17 +14,12 @@ def exhaustive(codes, frames):
     return np.square(frames[:, None, None].astype(np.float64) - codes).sum(3)
 
 
-@pytest.fixture(params=["integers", "floats"], autouse=True)
-def arithmetic(request, monkeypatch):
-    monkeypatch.setattr(codebooks, "_X86", request.param == "integers")
-
-
 @pytest.mark.parametrize("books", [*range(10), 16, 19])
 @pytest.mark.parametrize("shape", [(1, 1, 1), (5, 15, 23), (32, 16, 300), (66, 13, 24), (4, 2, 0)])
 def test_distortions_are_those_of_an_exhaustive_search(books, shape):
     codes, frames = random_case(books, *shape)
     distances, books = exhaustive(codes, frames), Codebooks(codes)
-    np.testing.assert_allclose(books.distortions(frames), distances.min(2), rtol=2e-3, atol=2e-3)
+    np.testing.assert_allclose(books.distortions(frames), distances.min(2), rtol=1e-4, atol=1e-4)
     for book in range(len(codes)):
         np.testing.assert_array_equal(books.nearest(frames, book), distances[:, book].argmin(1))
 

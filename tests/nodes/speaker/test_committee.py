@@ -10,7 +10,7 @@ import soundfile
 from talkwire.errors import TalkwireError
 from talkwire_nodes import front_end
 from talkwire_nodes.dsp import RATE
-from talkwire_nodes.resample import Resampler
+from talkwire_nodes.dsp.resample import Resampler
 from talkwire_nodes.speaker.committee import HOP, CommitteeModel
 from talkwire_nodes.speaker.committee.encoder import WINDOW, kaldi_filterbanks, open_encoder, windows
 from talkwire_nodes.speaker.identify import identify

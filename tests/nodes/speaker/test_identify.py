@@ -3,6 +3,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
+from talkwire.errors import TalkwireError
 from talkwire_nodes.dsp import RATE
 from talkwire_nodes.speaker.identify import identify
 from talkwire_nodes.speaker.model import open_set_confidence
@@ -62,7 +63,7 @@ def test_a_clip_that_ends_mid_word_is_judged(model, said):
 
 
 def test_samples_that_are_not_numbers_are_refused(model):
-    with pytest.raises(ValueError, match="NaN"):
+    with pytest.raises(TalkwireError, match="NaN"):
         identify(model, np.full(RATE, np.nan, np.float32))
 
 

@@ -7,7 +7,7 @@ from talkwire_nodes import front_end
 from talkwire_nodes.audio.files import read_audio
 from talkwire_nodes.dsp import RATE
 from talkwire_nodes.dsp.bandlimit import BandLimit
-from talkwire_nodes.resample import Resampler
+from talkwire_nodes.dsp.resample import Resampler
 from talkwire_nodes.speaker.identify import identify
 from talkwire_nodes.speaker.model import STORES, unit
 from talkwire_nodes.speaker.standard import PARAMETERS, StandardModel, calibration, features, voices

@@ -14,7 +14,7 @@ import pytest
 
 from talkwire.errors import TalkwireError
 from talkwire_nodes.audio.files import read_audio
-from talkwire_nodes.resample import Resampler
+from talkwire_nodes.dsp.resample import Resampler
 from talkwire_nodes.speaker.identify import identify
 from talkwire_nodes.speaker.store import Store
 from talkwire_nodes.speaker.store.file import Clip

@@ -40,7 +40,7 @@ def listen(
     if json and str(out) == "-":
         raise TalkwireError("--json and `--out -` would share standard output; record to a file")
     if out:
-        check_output(out, force)
+        check_output(out, force, *filter(None, [key]))
     sink, stopping = None, threading.Event()
     with Client(connect, key, math.inf if play else RECONNECT_S) as client:
         if play or out:

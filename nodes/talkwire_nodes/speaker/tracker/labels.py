@@ -8,6 +8,7 @@ import numpy as np
 
 from talkwire.frames import Floats, Ints
 from talkwire_nodes.jit.kernel import kernel
+from talkwire_nodes.jit.state import with_row
 from talkwire_nodes.speaker.model import Judgement, Model
 from talkwire_nodes.speaker.tracker.presence import Presence, bonus, raised, remember
 from talkwire_nodes.speaker.tracker.running_sums import (
@@ -20,7 +21,6 @@ from talkwire_nodes.speaker.tracker.running_sums import (
     Checkpoints,
     RunningSums,
     Totals,
-    with_row,
 )
 
 WINDOWS = np.array((4, 7, 12, 24))

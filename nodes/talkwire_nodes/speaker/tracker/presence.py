@@ -12,7 +12,7 @@ import numpy as np
 from talkwire.frames import Floats, Ints
 from talkwire_nodes.dsp import RATE
 from talkwire_nodes.jit.kernel import kernel
-from talkwire_nodes.speaker.tracker.running_sums import with_row
+from talkwire_nodes.jit.state import with_fresh_row
 
 _SEATS = 6
 _PRESENT_S = 60
@@ -36,9 +36,7 @@ class Presence(NamedTuple):
 
     def without(self, stream: int) -> "Presence":
         """With an empty row for this stream."""
-        grown = Presence(*(with_row(array, stream) for array in self))
-        grown.until[stream] = grown.voiceprints[stream] = 0
-        return grown
+        return Presence(*(with_fresh_row(array, stream) for array in self))
 
     def bonuses(self, stream: int, voiceprint: Floats, position: int) -> dict[int, float]:
         """`bonus` for each speaker who is present."""
