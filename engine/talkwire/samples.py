@@ -35,7 +35,7 @@ def to_floats(audio: ArrayLike | bytes) -> Floats:
 
 
 def check_level(samples: np.ndarray) -> None:
-    if not np.abs(samples).max(initial=0) <= MAX_LEVEL:
+    if not -MAX_LEVEL <= samples.min(initial=0) <= samples.max(initial=0) <= MAX_LEVEL:
         raise TalkwireError(f"a sample is NaN or beyond {MAX_LEVEL:g}; full scale is 1")
 
 

@@ -1,37 +1,54 @@
 """The dense layer of the networks: `max(bias + inputs @ weights, least)`, for many rows at once.
 
 Every output is one chain of multiply-adds in the order of its inputs. So no result depends on the other rows
-of a call, nor on the width of the CPU's vectors.
+of a call, nor on the width of the CPU's vectors. A layer whose table holds words works in `fixed_point`.
 """
 
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import config, types
+from numba import types
 from numba.core import cgutils
-from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
-from numpy.typing import ArrayLike
+from numpy.typing import NDArray
 
 from talkwire.frames import Floats, Ints
-from talkwire_nodes.jit.kernel import kernel
+from talkwire_nodes.jit import fixed_point
+from talkwire_nodes.jit.kernel import CPU_FEATURES, kernel
 from talkwire_nodes.jit.lanes import aligned
 
 TILE = 32
 """Outputs that are computed together. A layer writes a whole number of tiles."""
-_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-_MOST_SUMS = 8 if "+avx512f" in _FEATURES else 3
+_MOST_SUMS = 8 if "+avx512f" in CPU_FEATURES else 3
 """Tiles of sums that fit in the vector registers, beside their operands."""
 _SOME_SUMS = min(_MOST_SUMS, 4)
-_TILE_TYPE = ir.VectorType(ir.FloatType(), TILE)
+Numbers = NDArray[Any]
+"""Floats, or the words of `fixed_point`."""
 
 
-def tiled(matrix: ArrayLike) -> Floats:
+def tiled(matrix: Numbers) -> Numbers:
     """[..., 1 + inputs, outputs], bias first, as [..., tiles, 1 + inputs, TILE]. Zeros fill the last tile."""
     *outer, outputs = np.shape(matrix)
     padded = np.pad(matrix, [(0, 0)] * len(outer) + [(0, -outputs % TILE)])
-    return aligned(padded.reshape(*outer, -(-outputs // TILE), TILE).swapaxes(-2, -3))
+    tiles = padded.reshape(*outer, -(-outputs // TILE), TILE).swapaxes(-2, -3)
+    return aligned(tiles, np.int32 if matrix.dtype == np.int32 else np.float32)
+
+
+def _broadcast(builder: Any, value: Any) -> Any:
+    vector = builder.insert_element(ir.VectorType(value.type, TILE)(ir.Undefined), value, ir.IntType(32)(0))
+    return builder.shuffle_vector(vector, vector, ir.VectorType(ir.IntType(32), TILE)([0] * TILE))
+
+
+def _add_products(builder: Any, *operands: Any) -> Any:
+    signature = ir.FunctionType(operands[0].type, [operands[0].type] * 3)
+    return builder.call(
+        cgutils.get_or_insert_function(builder.module, signature, f"llvm.fmuladd.v{TILE}f32"), operands
+    )
+
+
+def _at_least(builder: Any, values: Any, least: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", values, least), values, least)
 
 
 def _block(rows: int, tiles: int) -> Any:
@@ -43,7 +60,10 @@ def _block(rows: int, tiles: int) -> Any:
             for kind, value in zip(signature.args[:6], arguments[:6], strict=True)
         )
         least, first_row, first_tile = arguments[6:]
-        number = first_row.type
+        number, words_in, words_out = (
+            first_row.type,
+            *(signature.args[i].dtype == types.int32 for i in (3, 4)),
+        )
 
         def item(array: Any, *offsets: Any) -> Any:
             pointer = array.data
@@ -51,20 +71,15 @@ def _block(rows: int, tiles: int) -> Any:
                 pointer = builder.gep(pointer, [number(offset) if isinstance(offset, int) else offset])
             return pointer
 
-        def as_tile(pointer: Any) -> Any:
-            return builder.bitcast(pointer, _TILE_TYPE.as_pointer())
-
-        def broadcast(value: Any) -> Any:
-            vector = builder.insert_element(_TILE_TYPE(ir.Undefined), value, number(0))
-            return builder.shuffle_vector(vector, vector, ir.VectorType(ir.IntType(32), TILE)([0] * TILE))
-
         def weights(line: Any) -> list[Any]:
             offset = builder.mul(line, number(TILE))
-            return [builder.load(as_tile(item(table, start, offset)), align=4) for start in tile_starts]
+            return [
+                builder.load(builder.bitcast(item(table, start, offset), tile_pointer), align=4)
+                for start in tile_starts
+            ]
 
-        fma = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(_TILE_TYPE, [_TILE_TYPE] * 3), f"llvm.fmuladd.v{TILE}f32"
-        )
+        add_products = fixed_point.add_products if words_in else _add_products
+        tile_pointer = ir.VectorType(ir.IntType(32) if words_in else ir.FloatType(), TILE).as_pointer()
         numbers = [builder.add(first_tile, number(tile)) for tile in range(tiles)]
         tile_size = builder.mul(builder.add(inputs.nitems, number(1)), number(TILE))
         tile_starts = [builder.mul(tile, tile_size) for tile in numbers]
@@ -75,15 +90,19 @@ def _block(rows: int, tiles: int) -> Any:
         with cgutils.for_range(builder, inputs.nitems) as loop:
             column, line = builder.load(item(inputs, loop.index)), weights(builder.add(loop.index, number(1)))
             for start, row_sums in zip(row_starts, sums, strict=True):
-                value = broadcast(builder.load(item(source, column, start)))
+                value = _broadcast(builder, builder.load(item(source, column, start)))
                 for weight, total in zip(line, row_sums, strict=True):
-                    builder.store(builder.call(fma, [value, weight, builder.load(total)]), total)
-        floor = broadcast(least)
+                    builder.store(add_products(builder, value, weight, builder.load(total)), total)
         for row, row_sums in enumerate(sums):
             start = builder.load(item(writes, first_row, row))
             for tile, total in zip(numbers, map(builder.load, row_sums), strict=True):
-                result = builder.select(builder.fcmp_ordered(">", total, floor), total, floor)
-                builder.store(result, as_tile(item(target, start, builder.mul(tile, number(TILE)))), align=4)
+                if words_out:
+                    result, size = fixed_point.rectified(builder, total), TILE // 2
+                else:
+                    floats = fixed_point.as_floats(builder, total) if words_in else total
+                    result, size = _at_least(builder, floats, _broadcast(builder, least)), TILE
+                place = item(target, start, builder.mul(tile, number(size)))
+                builder.store(result, builder.bitcast(place, result.type.as_pointer()), align=4)
 
     @intrinsic
     def block(
@@ -110,11 +129,12 @@ _some_tiles, _one_tile = _block(1, _SOME_SUMS), _block(1, 1)
 
 @kernel()
 def dense(
-    source: Floats, reads: Ints, inputs: Ints, table: Floats, target: Floats, writes: Ints, least: float
+    source: Numbers, reads: Ints, inputs: Ints, table: Numbers, target: Numbers, writes: Ints, least: float
 ) -> None:
     """Row `r` takes `source.flat[reads[r] + inputs]`, and its outputs begin at `target.flat[writes[r]]`.
 
-    `table` is `tiled`, in any shape. All arrays are C-contiguous, and no bounds are checked.
+    `table` is `tiled`, in any shape. Outputs that are words are always rectified.
+    All arrays are C-contiguous, and no bounds are checked.
     """
     tiles = table.size // ((1 + len(inputs)) * TILE)
     in_most = len(reads) - len(reads) % _MOST_SUMS

@@ -13,9 +13,14 @@ import numba
 import numpy as np
 from numba.core import event
 from numba.core.caching import FunctionCache
+from numba.core.codegen import get_host_cpu_features
 from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+CPU_FEATURES: str = (
+    get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
+)
+"""Of the CPU that kernels are compiled for, as LLVM lists them."""
 _DEFAULTS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _PACKAGE = Path(__file__).parents[1]
 _IMPORT = re.compile(rb"^from talkwire_nodes([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)

@@ -14,9 +14,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
-from numpy.typing import ArrayLike
-
-from talkwire.frames import Floats
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 WIDTH = 8
 Lanes = Any
@@ -39,10 +37,10 @@ class _LanesModel(models.PrimitiveModel):
 _LANES = _LanesType()
 
 
-def aligned(values: ArrayLike) -> Floats:
-    """A float32 copy that begins on a cache line, so that no load at a multiple of `WIDTH` spans two."""
-    source = np.asarray(values, np.float32)
-    space = np.empty(source.size + 16, np.float32)
+def aligned(values: ArrayLike, dtype: DTypeLike = np.float32) -> NDArray[Any]:
+    """A 32-bit copy that begins on a cache line, so that no load at a multiple of `WIDTH` spans two."""
+    source = np.asarray(values, dtype)
+    space = np.empty(source.size + 16, dtype)
     copy = space[-space.ctypes.data % 64 // 4 :][: source.size].reshape(source.shape)
     copy[...] = source
     return copy

@@ -18,5 +18,5 @@ def with_row(table: NDArray[Any], stream: int) -> NDArray[Any]:
 def with_fresh_row(table: NDArray[Any], stream: int) -> NDArray[Any]:
     """`with_row`, with every byte of the stream's row zero."""
     table = with_row(table, stream)
-    table[stream : stream + 1].view(np.uint8)[:] = 0
+    (table.view(np.uint8).reshape(len(table), -1) if table.dtype.names else table)[stream] = 0
     return table

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from talkwire.frames import Floats, Ints
 from talkwire_nodes.jit.dense import dense, tiled
+from talkwire_nodes.jit.fixed_point import HIDDEN_BITS, LAST_BITS, Words, pack, quantised
 from talkwire_nodes.jit.kernel import kernel
 from talkwire_nodes.jit.lanes import aligned
 
@@ -66,13 +67,14 @@ def input_shapes() -> Iterator[tuple[int, int]]:
 class Network:
     """`matrices` has each layer as [1 + inputs, outputs], bias first, and then one that reads `outputs`.
 
-    A step is worked out in one row of numbers. The row has a section for the input of each layer, which holds
+    A step is worked out in one row of `fixed_point` words, each of two channels.
+    The row has a section for the input of each layer, which holds
     the present step, with zeros beyond its outer bands, and then as many earlier steps as the layer's delay.
     A stream's state is those earlier steps.
     """
 
     def __init__(self, matrices: Sequence[Floats]) -> None:
-        shapes, plans, columns = list(input_shapes()), [], []
+        shapes, plans, columns = [(bands, channels // 2) for bands, channels in input_shapes()], [], []
         margins = [
             layer.width // 2 * channels for layer, (_, channels) in zip(LAYERS, shapes, strict=False)
         ] + [0]
@@ -88,16 +90,17 @@ class Network:
             patch = section + np.arange((layer.width or bands) * channels)
             columns.append(np.r_[patch + layer.delay * size, patch] if layer.delay else patch)
             places, stride = shapes[number + 1][0], layer.stride * channels
-            plans.append((section, size, layer.delay, places, stride, begins[number + 1], layer.filters))
+            plans.append((section, size, layer.delay, places, stride, begins[number + 1], layer.filters // 2))
         outputs = [begin + np.arange(np.prod(shape)) for begin, shape in zip(begins, shapes, strict=True)]
         columns.append(np.concatenate([outputs[1 + number] for number in POOLED]))
-        tables = list(map(tiled, matrices))
+        tables = [tiled(quantised(matrix, HIDDEN_BITS)) for matrix in matrices[:-1]]
+        tables.append(tiled(quantised(matrices[-1], LAST_BITS)))
         self.state_size = sum(size * layer.delay for size, layer in zip(sizes, LAYERS, strict=False))
         self._arguments = (
             np.array(plans),
             np.concatenate(columns),
             np.cumsum([0, *map(len, columns)]),
-            aligned(np.concatenate([table.ravel() for table in tables])),
+            aligned(np.concatenate([table.ravel() for table in tables]), np.int32),
             np.cumsum([0, *(table.size for table in tables)]),
             int(begins[0]),
             int(begins[-1] + sizes[-1]),
@@ -105,7 +108,9 @@ class Network:
 
     def __call__(self, steps: Steps, states: Floats, target: Floats, writes: Ints) -> None:
         """Each step's outputs go to `target.flat[writes]` and on. `states` has a row for each stream."""
-        _run(steps.levels, steps.streams, steps.first, states, target, writes, *self._arguments)
+        _run(
+            steps.levels, steps.streams, steps.first, states.view(np.int32), target, writes, *self._arguments
+        )
 
 
 @kernel()
@@ -113,23 +118,23 @@ def _run(
     levels: Floats,
     streams: Ints,
     first: NDArray[np.bool_],
-    states: Floats,
+    states: Words,
     target: Floats,
     writes: Ints,
     plans: Ints,
     columns: Ints,
     column_bounds: Ints,
-    tables: Floats,
+    tables: Words,
     table_bounds: Ints,
     entry: int,
     width: int,
 ) -> None:
-    work = np.zeros((min(len(levels), _STEPS_AT_ONCE), width), np.float32)
+    work = np.zeros((min(len(levels), _STEPS_AT_ONCE), width), np.int32)
     sources, targets = np.empty((2, len(work) * BANDS), np.int64)
     for begin in range(0, len(levels), _STEPS_AT_ONCE):
         count, kept = min(len(levels) - begin, _STEPS_AT_ONCE), 0
         for row in range(count):
-            _copy(levels[begin + row], work[row, entry:])
+            pack(levels[begin + row], work[row, entry:])
         for number in range(len(plans) + 1):
             inputs = columns[column_bounds[number] : column_bounds[number + 1]]
             table = tables[table_bounds[number] : table_bounds[number + 1]]
@@ -151,7 +156,7 @@ def _run(
 
 
 @kernel(inline="always")
-def _copy(source: Floats, target: Floats) -> None:
+def _copy(source: Words, target: Words) -> None:
     """numba's slice assignment would check for overlap, and is not vectorised."""
     for i in range(len(source)):
         target[i] = source[i]
