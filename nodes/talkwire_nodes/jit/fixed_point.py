@@ -17,7 +17,7 @@ from talkwire_nodes.jit.kernel import CPU_FEATURES, kernel
 Words = NDArray[np.int32]
 VALUE_BITS = 9
 """Bits after the point in a layer's inputs and outputs, which therefore lie within 64."""
-HIDDEN_BITS, LAST_BITS = 12, 17
+HIDDEN_BITS, LAST_BITS = 12, 15
 """The same in the weights of a layer that gives words, and of one that gives floats."""
 _LARGEST = 2**15 - 1
 _X86 = ("+avx512bw", "llvm.x86.avx512.pmaddw.d.512", 16), ("+avx2", "llvm.x86.avx2.pmadd.wd", 8)

@@ -104,12 +104,11 @@ def test_the_kernels_agree_with_the_network_that_is_trained(model, talk):
 
     torch.manual_seed(0)
     network, marked = Network(), np.column_stack((talk[RATE:][: 201 * HOP], np.full(201 * HOP, 2)))
-    pooled = network.pooled(torch.from_numpy(features.mel_levels()(marked)[None, :, 1:]), torch.float32)[0]
-    projection = model.background()["projection"]
-    expected = projection[0] + pooled.numpy() @ projection[1:]
+    levels = torch.from_numpy(features.mel_levels()(marked)[None, :, 1:])
+    expected = network.eval()(levels, torch.float32)[0].detach().numpy()
     rows = features.Features(features.Weights({**model.background(), **network.matrices()}))(marked)
-    assert (expected - projection[0]).std() > 0.01
-    np.testing.assert_allclose(rows[1::2, TERMS].mean(0), expected, atol=6e-4)
+    assert expected.std() > 0.01
+    np.testing.assert_allclose(rows[1::2, TERMS].mean(0), expected, atol=1e-3)
 
 
 def test_telephone_speech_is_told_from_wide_band(said):

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 from talkwire.frames import Floats
 from talkwire_nodes.dsp import RATE
 from talkwire_nodes.speaker import standard
+from talkwire_nodes.speaker.standard.features import VOICEPRINT
 from train import recipe
 from train.corpus import Archive
 from train.speaker import background, calibration, clusters, network, speakers
@@ -23,7 +25,7 @@ LABELLED_ROUNDS = 18
 
 def first_network(audio: Archive, speech: Archive, path: Path) -> None:
     labelled = speakers.labelled(speech)
-    centres = 0.05 * torch.randn(len(labelled) * len(SPEEDS), network.EMBEDDING)
+    centres = 0.05 * torch.randn(len(labelled) * len(SPEEDS), VOICEPRINT)
     classifier = network.Classifier(network.Network(), centres)
     excerpts = Excerpts(np.random.default_rng(0), audio, speech, labelled)
     network.train(classifier, excerpts, range(LABELLED_ROUNDS), path.with_suffix(".checkpoint"))
@@ -50,12 +52,12 @@ def fitted(trained: Path, speech: Archive, excerpts: Excerpts, path: Path) -> No
     """All parameters but the calibration."""
     model, excerpts.rng = network.load(trained).network, np.random.default_rng(0)
     parameters = model.matrices() | background.codebook(excerpts)
-    parameters["projection"] = background.projection(**background.scatter(model, excerpts))
+    parameters["head"] = parameters["head"] @ background.rotation(model, excerpts)
     labelled = speech.clips[np.concatenate(speakers.labelled(speech))]
     some = excerpts.rng.choice(labelled[labelled["end"] - labelled["begin"] > 10 * RATE], 120, replace=False)
     voices = [speech.samples(clip)[: 25 * RATE] for clip in some]
     parameters["cell_centres"] = background.cell_centres(voices, parameters)
-    np.savez_compressed(path, allow_pickle=False, **packed(parameters))
+    np.savez_compressed(path, allow_pickle=False, **packed(parameters), **calibration.none())
 
 
 def packed(parameters: Mapping[str, Floats]) -> dict[str, NDArray[Any]]:
@@ -76,12 +78,11 @@ def main() -> None:
     everyone = recipe.stage(work / "speakers.pickle", partial(clustered, audio, speech, first))
     excerpts = Excerpts(np.random.default_rng(0), audio, speech, pickle.loads(everyone.read_bytes()))
     trained = recipe.stage(work / "network.pt", partial(second_network, excerpts, first))
-    stored = dict(
-        np.load(recipe.stage(work / "uncalibrated.npz", partial(fitted, trained, speech, excerpts)))
-    )
-    heard = recipe.stage(work / "trials.pickle", partial(calibration.hear, stored, audio))
-    chosen = calibration.fit(stored, pickle.loads(heard.read_bytes()))
-    np.savez_compressed(str(standard.PARAMETERS), allow_pickle=False, **stored, **chosen)
+    uncalibrated = recipe.stage(work / "uncalibrated.npz", partial(fitted, trained, speech, excerpts))
+    with mock.patch.object(standard, "PARAMETERS", uncalibrated):
+        heard = recipe.stage(work / "trials.pickle", partial(calibration.hear, audio))
+        chosen = calibration.fit(pickle.loads(heard.read_bytes()))
+    np.savez_compressed(str(standard.PARAMETERS), allow_pickle=False, **dict(np.load(uncalibrated)) | chosen)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from talkwire_nodes.speaker.gvq import lbg
 from talkwire_nodes.speaker.standard import features
 from talkwire_nodes.speaker.standard.augment import augment
 from talkwire_nodes.speaker.standard.codebooks import cell_sums
-from talkwire_nodes.speaker.standard.features import CELLS, CEPSTRA, DELTAS, VOICEPRINT
+from talkwire_nodes.speaker.standard.features import CELLS, CEPSTRA, DELTAS
 from talkwire_nodes.speaker.standard.network import BANDS
 from train.speaker.excerpts import Excerpts
 from train.speaker.network import Network
@@ -23,40 +23,17 @@ _ORDER = np.arange(BANDS)
 _DCT = np.cos(np.pi * (_ORDER[:, None] + 0.5) * _ORDER / BANDS) * (2 / BANDS) ** 0.5
 _CHOOSING = np.r_[:12, CEPSTRA : CEPSTRA + 8]
 """The dimensions that choose a cell: the broad outline, so that a cell is a kind of sound."""
-_SHRINKAGE, _FLATTENING = 0.2, 0.2
+_WHITENING = 0.15
+"""Each direction is divided by this power of its variance. 0.5 would whiten, and raise the noise too."""
 
 
-def scatter(network: Network, excerpts: Excerpts, batches: int = 800) -> dict[str, Floats]:
-    """The pooled layers' mean over a second of speech, and its covariance in all and within a speaker."""
-    network.eval()
-    size = network.pooled(torch.zeros(1, _HOPS - 2, BANDS)).shape[1]
-    sums, counts, squares = (
-        torch.zeros(excerpts.classes, size),
-        torch.zeros(excerpts.classes),
-        torch.zeros(size, size),
-    )
-    for _ in range(batches):
-        levels, classes = map(torch.from_numpy, excerpts.draw(_BATCH, _HOPS))
-        pooled = network.pooled(levels)
-        sums.index_add_(0, classes, pooled)
-        counts.index_add_(0, classes, torch.ones(_BATCH))
-        squares.addmm_(pooled.T, pooled)
-    sums, counts = sums[counts > 0], counts[counts > 0]
-    mean = sums.sum(0) / counts.sum()
-    within = (squares - (sums / counts[:, None]).T @ sums) / (counts - 1).sum()
-    overall = squares / counts.sum() - torch.outer(mean, mean)
-    return {"mean": mean.numpy(), "within": within.numpy(), "overall": overall.numpy()}
-
-
-def projection(mean: Floats, within: Floats, overall: Floats) -> Floats:
-    """A linear discriminant, as [1 + pooled units, VOICEPRINT].
-
-    Its first directions, which tell men from women, are scaled down, or they would rule every cosine.
-    """
-    shrinkage = _SHRINKAGE * np.diag(within.diagonal() + 0.2 * within.diagonal().mean())
-    ratios, directions = scipy.linalg.eigh(overall + shrinkage, within + shrinkage)
-    weights = (directions * ratios**-_FLATTENING)[:, : -VOICEPRINT - 1 : -1] / VOICEPRINT**0.5
-    return np.vstack((-mean @ weights, weights)).astype(np.float32)
+@torch.no_grad()
+def rotation(network: Network, excerpts: Excerpts) -> Floats:
+    """From embeddings to voiceprints, of about unit length and with their broadest directions first."""
+    batches = (torch.from_numpy(excerpts.draw(_BATCH, _HOPS)[0]) for _ in range(150))
+    variances, axes = np.linalg.eigh(np.cov(torch.cat(list(map(network.eval(), batches))).numpy().T))
+    scales = variances**-_WHITENING
+    return (axes * scales / np.sqrt(variances @ scales**2))[:, ::-1].astype(np.float32)
 
 
 def codebook(excerpts: Excerpts) -> dict[str, Floats]:

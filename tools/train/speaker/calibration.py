@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression
 from talkwire.frames import Floats, Ints
 from talkwire_nodes.speaker.model import STORES, open_set_confidence
 from talkwire_nodes.speaker.runs import speech_runs
-from talkwire_nodes.speaker.standard import StandardModel, unpacked
+from talkwire_nodes.speaker.standard import StandardModel
 from talkwire_nodes.speaker.standard.calibration import CODEBOOKS, TERMS
 from train.corpus import Archive
 from train.speaker import households
@@ -51,23 +51,25 @@ class Trials(NamedTuple):
     seconds: Floats
 
 
-def uncalibrated(stored: Mapping[str, NDArray[Any]]) -> type[StandardModel]:
-    parameters = unpacked(stored) | {
-        "calibration": np.zeros((len(STORES), TERMS)),
-        "thresholds": np.ones(len(STORES)),
+def none() -> dict[str, Floats]:
+    """A calibration that names nobody, with which the other parameters can be loaded."""
+    return {
+        "calibration": np.zeros((len(STORES), TERMS), np.float32),
+        "thresholds": np.ones(len(STORES), np.float32),
     }
-    return type("Uncalibrated", (StandardModel,), {"background": staticmethod(lambda: parameters)})
 
 
-def hear(stored: Mapping[str, NDArray[Any]], audio: Archive, path: Path) -> None:
-    kind, people, heard = uncalibrated(stored), households.people(audio), {}
+def hear(audio: Archive, path: Path) -> None:
+    people, heard = households.people(audio), {}
     for channel in households.CHANNELS:
         enrolments, trials = households.household(audio, people, channel)
-        model = kind.train({str(i): [clip] for i, clip in enumerate(enrolments)}, lambda done, total: None)
+        model = StandardModel.train(
+            {str(i): [clip] for i, clip in enumerate(enrolments)}, lambda done, total: None
+        )
         rows = [
             (model.summarise(run.rows), len(run.rows), trial.speaker, trial.condition, trial.seconds)
             for trial in trials
-            for run in speech_runs(kind, [trial.samples])
+            for run in speech_runs(StandardModel, [trial.samples])
             if len(run.rows) >= _LEAST_FRAMES
         ]
         corpora = np.array([person.corpus for person in people])
@@ -75,20 +77,20 @@ def hear(stored: Mapping[str, NDArray[Any]], audio: Archive, path: Path) -> None
     path.write_bytes(pickle.dumps(heard))
 
 
-def fit(stored: Mapping[str, NDArray[Any]], heard: Mapping[str, Heard]) -> dict[str, Floats]:
-    kind, weights, thresholds = uncalibrated(stored), [], []
+def fit(heard: Mapping[str, Heard]) -> dict[str, Floats]:
+    weights, thresholds = [], []
     for size in STORES:
-        sets = [some for channel, own in heard.items() for some in _stores(kind, channel, own, size)]
+        sets = [some for channel, own in heard.items() for some in _stores(channel, own, size)]
         weights.append(_weights(sets))
         thresholds.append(_threshold(sets, weights[-1]))
         print(f"{size} enrolled: threshold {thresholds[-1]}, weights {weights[-1].round(2)}")
     return {"calibration": np.array(weights), "thresholds": np.array(thresholds, np.float32)}
 
 
-def _stores(kind: type[StandardModel], channel: str, heard: Heard, size: int) -> Iterator[Trials]:
+def _stores(channel: str, heard: Heard, size: int) -> Iterator[Trials]:
     """Stores of this size, or of at least half of it where a corpus has too few people."""
     rng = np.random.default_rng(0)
-    everyone = kind.load([str(i) for i in range(len(heard.corpora))], heard.arrays)
+    everyone = StandardModel.load([str(i) for i in range(len(heard.corpora))], heard.arrays)
     for corpus in np.unique(heard.corpora).tolist():
         people = np.flatnonzero(heard.corpora == corpus)
         theirs, count = np.isin(heard.speakers, people), min(size, len(people) - _LEAST_STRANGERS)
@@ -96,7 +98,9 @@ def _stores(kind: type[StandardModel], channel: str, heard: Heard, size: int) ->
             members = (
                 people[[number % len(people)]] if size == 1 else rng.choice(people, count, replace=False)
             )
-            store = kind.train(dict.fromkeys(map(str, members), ()), lambda done, total: None, everyone)
+            store = StandardModel.train(
+                dict.fromkeys(map(str, members), ()), lambda done, total: None, everyone
+            )
             some = theirs & (rng.random(len(theirs)) * theirs.sum() < _STRANGERS_WINDOWS)
             rows = np.flatnonzero(np.isin(heard.speakers, members) | some)
             sums = heard.sums[np.ix_(rows, np.r_[:CODEBOOKS, CODEBOOKS + members])]

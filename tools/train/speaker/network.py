@@ -11,12 +11,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from talkwire.frames import Floats
-from talkwire_nodes.speaker.standard.features import LEVEL_FRAMES, RANGE_DB, UNIT_DB
-from talkwire_nodes.speaker.standard.network import BANDS, LAYERS, POOLED, STRIDE, Convolution, input_shapes
+from talkwire_nodes.speaker.standard.features import LEVEL_FRAMES, RANGE_DB, UNIT_DB, VOICEPRINT
+from talkwire_nodes.speaker.standard.network import BANDS, LAYERS, STRIDE, Convolution, input_shapes
 from train import recipe
 from train.speaker.excerpts import Excerpts
 
-EMBEDDING = 192
 ROUNDS, STEPS_PER_ROUND, FRAMES_PER_STEP = 90, 200, 7400
 HOPS = 50, 50, 70, 70, 70, 100, 100, 140
 """The lengths of excerpts, in turn: 0.8 to 2.2 s."""
@@ -75,40 +74,33 @@ class Network(nn.Module):
         top = LAYERS[-1].filters
         self.head = nn.Sequential(
             nn.BatchNorm1d(top, affine=False),
-            nn.Linear(top, EMBEDDING, bias=False),
-            nn.BatchNorm1d(EMBEDDING, affine=False),
+            nn.Linear(top, VOICEPRINT, bias=False),
+            nn.BatchNorm1d(VOICEPRINT, affine=False),
         )
 
-    def outputs(self, levels: Tensor, dtype: torch.dtype = torch.bfloat16) -> list[Tensor]:
-        """Each layer's [excerpts, steps, bands, filters], from mel levels [excerpts, frames, BANDS]."""
+    def forward(self, levels: Tensor, dtype: torch.dtype = torch.bfloat16) -> Tensor:
+        """Embeddings [excerpts, VOICEPRINT], from mel levels [excerpts, steps * STRIDE, BANDS]."""
         levels, steps = (
             torch.maximum(levels, levels.amax(2, keepdim=True) - RANGE_DB),
             levels.shape[1] // STRIDE,
         )
         relative = (levels - _running_mean(levels.shape[1]) @ levels.mean(2, keepdim=True)) / UNIT_DB
-        x, found = relative.to(dtype).view(len(levels), steps, STRIDE, BANDS).transpose(2, 3).contiguous(), []
+        x = relative.to(dtype).view(len(levels), steps, STRIDE, BANDS).transpose(2, 3).contiguous()
         for layer in self.layers:
             x = layer(x, steps)
-            found.append(x[:, :steps])
-        return found
-
-    def forward(self, levels: Tensor) -> Tensor:
-        """The embedding that is trained. The voiceprint is made afterwards, and from more layers."""
-        return self.head(self.outputs(levels)[-1].mean(1).flatten(1).float())
-
-    @torch.no_grad()
-    def pooled(self, levels: Tensor, dtype: torch.dtype = torch.bfloat16) -> Tensor:
-        """The `POOLED` layers' means over time."""
-        outputs = self.outputs(levels, dtype)
-        return torch.cat([outputs[number].mean(1, dtype=torch.float32).flatten(1) for number in POOLED], 1)
+        return self.head(x.mean(1).flatten(1).float())
 
     @torch.no_grad()
     def matrices(self) -> dict[str, Floats]:
-        """Each layer as [1 + inputs, outputs], bias first."""
-        return {
-            f"layer{number}": torch.vstack((layer.bias, layer.weights().flatten(1).T)).numpy()
+        """Each layer and the head, which is linear, as [1 + inputs, outputs] with the bias first."""
+        found = {
+            f"layer{number}": torch.vstack((layer.bias, layer.weights().flatten(1).T))
             for number, layer in enumerate(self.layers)
         }
+        top = LAYERS[-1].filters
+        head = self.head.eval()(torch.vstack((torch.zeros(top), torch.eye(top))))
+        found["head"] = torch.vstack((head[0], head[1:] - head[0]))
+        return {name: matrix.numpy() for name, matrix in found.items()}
 
 
 class Classifier(nn.Module):
@@ -121,7 +113,7 @@ class Classifier(nn.Module):
     @torch.no_grad()
     def add_classes(self, excerpts: Excerpts) -> None:
         """New classes begin at their mean embeddings, as random centres would undo some of the training."""
-        centres = 1e-3 * torch.randn(excerpts.classes, EMBEDDING)
+        centres = 1e-3 * torch.randn(excerpts.classes, VOICEPRINT)
         for _ in range(STEPS_PER_ROUND):
             levels, classes = map(torch.from_numpy, excerpts.draw(FRAMES_PER_STEP // HOPS[0], HOPS[0]))
             centres.index_add_(0, classes, self.network.eval()(levels))

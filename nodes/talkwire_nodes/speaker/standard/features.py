@@ -21,7 +21,7 @@ RANGE_DB = 65
 """Further below a frame's loudest band all is silence, which steadies the empty bands of phones and MP3."""
 LEVEL_FRAMES, UNIT_DB = 48, 15
 """The network hears each band against the mean level of about so many frames, in units of so many dB."""
-CEPSTRA, DELTAS, CELLS, VOICEPRINT = 48, 48, 64, 512
+CEPSTRA, DELTAS, CELLS, VOICEPRINT = 48, 48, 64, 192
 DIMENSIONS = CEPSTRA + DELTAS
 
 # The columns after the mark. All are zero but in the last frame of each step of the network.
@@ -65,7 +65,7 @@ class Weights:
 
     def __init__(self, parameters: Mapping[str, Floats]) -> None:
         layers = [parameters[f"layer{number}"] for number in range(len(LAYERS))]
-        self.network = Network([*layers, parameters["projection"]])
+        self.network = Network([*layers, parameters["head"]])
         self.vectors_and_cells = tiled(np.hstack((parameters["vectors"], parameters["cells"])))
 
 

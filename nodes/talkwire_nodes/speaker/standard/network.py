@@ -40,8 +40,6 @@ LAYERS = (
     Convolution(256, 0, 1, 4),
     Convolution(768, 0, 1, 0),
 )
-POOLED = 3, 9
-"""The layers whose outputs make the voiceprint."""
 _STEPS_AT_ONCE = 64  # enough to pay for reading the weights, and few enough to stay in the cache
 
 
@@ -65,12 +63,11 @@ def input_shapes() -> Iterator[tuple[int, int]]:
 
 
 class Network:
-    """`matrices` has each layer as [1 + inputs, outputs], bias first, and then one that reads `outputs`.
+    """`matrices` has each layer as [1 + inputs, outputs], bias first, and then the head.
 
-    A step is worked out in one row of `fixed_point` words, each of two channels.
-    The row has a section for the input of each layer, which holds
-    the present step, with zeros beyond its outer bands, and then as many earlier steps as the layer's delay.
-    A stream's state is those earlier steps.
+    A step is worked out in one row of `fixed_point` words, each of two channels. The row has a section for
+    the input of each layer, which holds the present step, with zeros beyond its outer bands, and then as many
+    earlier steps as the layer's delay. A stream's state is those earlier steps.
     """
 
     def __init__(self, matrices: Sequence[Floats]) -> None:
@@ -91,8 +88,7 @@ class Network:
             columns.append(np.r_[patch + layer.delay * size, patch] if layer.delay else patch)
             places, stride = shapes[number + 1][0], layer.stride * channels
             plans.append((section, size, layer.delay, places, stride, begins[number + 1], layer.filters // 2))
-        outputs = [begin + np.arange(np.prod(shape)) for begin, shape in zip(begins, shapes, strict=True)]
-        columns.append(np.concatenate([outputs[1 + number] for number in POOLED]))
+        columns.append(begins[-1] + np.arange(sizes[-1]))
         tables = [tiled(quantised(matrix, HIDDEN_BITS)) for matrix in matrices[:-1]]
         tables.append(tiled(quantised(matrices[-1], LAST_BITS)))
         self.state_size = sum(size * layer.delay for size, layer in zip(sizes, LAYERS, strict=False))
