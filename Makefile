@@ -25,9 +25,10 @@ lowest: $(VENV)/test.done
 	$(PYTHON) -m venv --clear $(OLDEST)
 	$(BIN)/python -m build --outdir $(OLDEST)/dist
 	$(OLDEST)/bin/pip install --quiet --no-compile $(OLDEST)/dist/*.whl $$($(BIN)/python tools/lowest.py)
-	$(OLDEST)/bin/python -c 'import distributed, matplotlib.figure, onnx, onnxruntime'
+	$(OLDEST)/bin/python -c 'import distributed, kaldi_native_fbank, matplotlib.figure, onnxruntime'
 	$(OLDEST)/bin/talkwire check server
 	$(OLDEST)/bin/talkwire demo
+	TALKWIRE_TEST_PYTHON=$(OLDEST)/bin/python $(BIN)/pytest tests/nodes/speaker/test_encoders.py -k pytorch
 
 soak: $(VENV)/test.done
 	$(BIN)/pytest -m soak --timeout 3600 $(ARGS)

@@ -1,6 +1,7 @@
 """CAM++ of 3D-Speaker (Apache-2.0), the strongest peer for speakers, on onnxruntime."""
 
 import importlib.util
+import os
 import tempfile
 import warnings
 from pathlib import Path
@@ -15,6 +16,15 @@ from talkwire_nodes.dsp import RATE
 
 _WEIGHTS = "models/speech_campplus_sv_zh_en_16k-common_advanced/campplus_cn_en_common.pt"
 _BANDS = 80
+_METADATA = {
+    "framework": "3d-speaker",
+    "normalize_samples": "1",
+    "feature_normalize_type": "global-mean",
+    "sample_rate": "16000",
+    "output_dim": "192",
+    "url": "https://www.modelscope.cn/models/iic/speech_campplus_sv_zh_en_16k-common_advanced/summary",
+}
+"""As in sherpa-onnx's export of the same model, which is the committee's default encoder."""
 
 
 def original() -> Any:
@@ -36,21 +46,24 @@ def original() -> Any:
 
 def exported() -> Path:
     """An ONNX file of `original`, which is kept in the temporary folder."""
-    file = Path(tempfile.gettempdir()) / "talkwire-campplus.onnx"
+    file = Path(tempfile.gettempdir()) / "talkwire-campplus-export.onnx"
     if not file.exists():
+        import onnx
         import torch
 
         with warnings.catch_warnings(action="ignore"):
             torch.onnx.export(
                 original(),
                 (torch.zeros(1, 345, _BANDS),),
-                part := file.with_suffix(".part"),
+                part := file.with_suffix(f".{os.getpid()}.part"),
                 input_names=["x"],
                 output_names=["embedding"],
                 dynamic_axes={"x": {0: "N", 1: "T"}, "embedding": {0: "N"}},
                 opset_version=13,
                 dynamo=False,
             )
+        onnx.helper.set_model_props(model := onnx.load(part), _METADATA)
+        onnx.save(model, part)
         part.replace(file)
     return file
 

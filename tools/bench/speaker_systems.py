@@ -13,7 +13,7 @@ import numpy as np
 from bench import campplus
 from talkwire.frames import Floats
 from talkwire_nodes.dsp import RATE
-from talkwire_nodes.speaker.committee.encoder import Encoder as SpeakerEncoder
+from talkwire_nodes.speaker.committee.encoder import SpeakerEncoder
 from talkwire_nodes.speaker.model import Model, Voices, unit
 from talkwire_nodes.speaker.profiles import Profile, model_class
 from talkwire_nodes.speaker.runs import Run, judge_runs, speech_runs

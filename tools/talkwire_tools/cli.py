@@ -22,7 +22,6 @@ COMMANDS = {
     "speakers": "speakers",
     "identify": "identify",
     "evaluate": "evaluate",
-    "convert-resemblyzer": "convert",
     "encode": "codec",
     "decode": "codec",
     "replay": "replay",

@@ -1,7 +1,7 @@
 """What every profile's speaker model offers."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,9 @@ Voices = Mapping[str, Sequence[Floats]]
 """Each speaker's enrolment clips at `RATE`. The store's mapping reads clips only when asked for them."""
 Progress = Callable[[int, int], None]
 """Told the steps done and the steps in all."""
+OPINION_FRAMES = 24
+"""The least speech on which a second opinion is asked. Encoders tell little from under 0.4 s."""
+_Item = TypeVar("_Item")
 
 
 class Judgement(NamedTuple):
@@ -36,8 +39,10 @@ class Model:
     """A stored model of another version is retrained from the enrolment audio."""
     hop: ClassVar[int]
     """Samples per feature frame."""
-    context: ClassVar[int] = 0
-    """Frames that `impression` hears at once; 0 in a model whose evidence is all there is."""
+    sure_from: ClassVar[float] = 0.0
+    """Speech with less confidence is worth a `second_opinion`. 0 in a model that has none to give."""
+    audio = slice(0, 0)
+    """The columns of a feature row from which a second opinion is formed."""
     names: tuple[str, ...]
     width: int
     """Columns of evidence."""
@@ -73,12 +78,19 @@ class Model:
         """[n, width] from n feature rows (mark included) that are speech. Rows are independent."""
         raise NotImplementedError
 
-    def impression(self, frames: Floats) -> Floats:
-        """[width]: what up to `context` consecutive speech rows tell, beyond the evidence of each."""
+    def second_opinion(self, audio: Floats) -> Floats:
+        """[width]: costly evidence from the `audio` of consecutive speech rows, to add to their span's.
+
+        Any thread may ask for it.
+        """
         raise NotImplementedError
 
+    def doubts(self, confidence: float, threshold: float | None) -> bool:
+        """Whether to ask for a second opinion. Under a strict threshold, being sure may not be enough."""
+        return bool(self.sure_from) and confidence < max(self.sure_from, threshold or self.threshold)
+
     def summarise(self, frames: Floats) -> Floats:
-        """[width]: all that can be learnt from a few seconds of speech rows, in their order."""
+        """[width]: the summed evidence of a few seconds of speech rows."""
         return self.evidence(frames).sum(0)
 
     def judge(self, sums: Floats, frames: Ints) -> Judgement:
@@ -99,21 +111,17 @@ def unit(vectors: Floats) -> Floats:
     return vectors / (np.linalg.norm(vectors, axis=-1, keepdims=True) + np.float32(1e-9))
 
 
+def spread(items: Sequence[_Item], most: int) -> list[_Item]:
+    """No more than `most` of them, evenly spaced."""
+    count = min(len(items), most)
+    return [items[(2 * i + 1) * len(items) // (2 * count)] for i in range(count)]
+
+
 def open_set_confidence(odds: Floats) -> Floats:
     """[spans], from log odds against a stranger [spans, speakers], if half of all talkers are strangers."""
     best = odds.max(1, initial=-60)
     rivals = np.exp(np.maximum(odds - best[:, None], -60)).sum(1)
     return np.minimum(rivals, 1) / np.maximum(rivals + odds.shape[1] * np.exp(-np.minimum(best, 60)), 1)
-
-
-def leads(scores: Floats) -> Floats:
-    """Each score [spans, speakers] less about the mean of the others, where that is above a usual voice's 0.
-
-    A room, a microphone or an accent that the speakers share raises all of a stranger's scores. With one
-    speaker there is nothing to compare, and the fewer the others, the less they are trusted.
-    """
-    others = (scores.sum(1, keepdims=True) - scores) / np.float32(max(scores.shape[1], 1))
-    return scores - np.maximum(others, 0)
 
 
 def for_store(speakers: int, shipped: Floats) -> Floats:

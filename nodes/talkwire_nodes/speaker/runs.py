@@ -12,10 +12,11 @@ from talkwire_nodes import front_end
 from talkwire_nodes.dsp import RATE
 from talkwire_nodes.dsp.framing import SPEECH, Framer
 from talkwire_nodes.speaker.foreground import PIECE_S, foreground_power, is_foreground, piece_powers
-from talkwire_nodes.speaker.model import Model
+from talkwire_nodes.speaker.model import Model, spread
 from talkwire_nodes.speaker.verdict import Verdict, verdict
 
 _RUN_FRAMES = 256
+_MOST_OPINIONS = 4  # runs of a recording, or about 16 s, beyond which an encoder learns little more
 _NO_POWER = 1e-30  # keeps the ratio of two powers finite
 
 
@@ -30,19 +31,39 @@ class Run(NamedTuple):
     """Of all its speech."""
 
 
+class _Octave:
+    """Runs of like power: their total, and an even sample of them for a second opinion."""
+
+    def __init__(self, model: Model) -> None:
+        self.total = np.zeros(model.width + 1)
+        self.sample: list[Floats] = []
+        self._model, self._count, self._stride = model, 0, 1
+
+    def add(self, rows: Floats) -> None:
+        self.total[-1] += len(rows)
+        if self._model.names:
+            self.total[:-1] += self._model.summarise(rows)
+        if self._model.sure_from and self._count % self._stride == 0:
+            self.sample.append(rows[:, self._model.audio].copy())
+            if len(self.sample) == 2 * _MOST_OPINIONS:
+                self.sample, self._stride = self.sample[::2], 2 * self._stride
+        self._count += 1
+
+
 def judge_runs(model: Model, runs: Iterable[Run], threshold: float | None = None) -> Verdict:
     """Runs of like power share a total, so memory is bounded although the loudest may come last."""
-    totals: defaultdict[int, np.ndarray] = defaultdict(lambda: np.zeros(model.width + 1))
+    octaves: defaultdict[int, _Octave] = defaultdict(lambda: _Octave(model))
     reference, speech_frames = 0.0, 0
     for rows, power, frames in runs:
         reference, speech_frames = reference or power, speech_frames + frames
-        total = totals[round(math.log2(power / reference))]
-        total[-1] += len(rows)
-        if model.names:
-            total[:-1] += model.summarise(rows)
-    kept = (total for octave, total in totals.items() if is_foreground(2.0**octave, 2.0 ** max(totals)))
-    total = sum(kept, np.zeros(model.width + 1))
+        octaves[round(math.log2(power / reference))].add(rows)
+    kept = [own for octave, own in octaves.items() if is_foreground(2.0**octave, 2.0 ** max(octaves))]
+    total = sum((own.total for own in kept), np.zeros(model.width + 1))
     found = verdict(model, total[:-1], int(total[-1]), threshold)
+    if found.best is not None and model.doubts(found.confidence, threshold):
+        for audio in spread([audio for own in kept for audio in own.sample], _MOST_OPINIONS):
+            total[:-1] += model.second_opinion(audio)
+        found = verdict(model, total[:-1], int(total[-1]), threshold)
     return found._replace(speech_s=speech_frames * model.hop / RATE)
 
 

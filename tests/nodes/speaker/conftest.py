@@ -41,31 +41,37 @@ def trained(enrolment, small_encoder):
 
 
 @pytest.fixture(scope="session")
-def small_encoder(tmp_path_factory):
-    """Writes an ONNX encoder whose embedding is how much each band of the filterbank varies."""
+def onnx_file(tmp_path_factory):
+    """Writes a graph from ONNX's text format, with this metadata."""
 
-    def write(bands=24, shape=None, axis=1):
+    def write(graph, **metadata):
         onnx = pytest.importorskip("onnx")
         pytest.importorskip("onnxruntime")
-        make, floats = onnx.helper, onnx.TensorProto.FLOAT
-        nodes = [make.make_node("ReduceL2", ["heard"], ["embedding"], axes=[axis], keepdims=0)]
-        heard = make.make_tensor_value_info("heard", floats, shape or [1, "frames", bands])
-        graph = make.make_graph(
-            nodes, "small", [heard], [make.make_tensor_value_info("embedding", floats, None)]
-        )
-        path = tmp_path_factory.mktemp("encoder") / "small.onnx"
-        onnx.save(make.make_model(graph, opset_imports=[make.make_opsetid("", 13)], ir_version=7), path)
+        pytest.importorskip("kaldi_native_fbank")
+        model = onnx.parser.parse_model(f'<ir_version: 7, opset_import: ["" : 13]> small {graph}')
+        onnx.helper.set_model_props(model, metadata)
+        onnx.save(model, path := tmp_path_factory.mktemp("encoder") / "small.onnx")
         return path
 
     return write
 
 
 @pytest.fixture(scope="session")
-def resemblyzer_encoder(tmp_path_factory, talkwire):
-    pytest.importorskip("onnx")
-    pytest.importorskip("onnxruntime")
-    if not importlib.util.find_spec("resemblyzer"):
-        pytest.skip("needs Resemblyzer's weights: pip install --no-deps resemblyzer==0.1.4")
-    path = tmp_path_factory.mktemp("encoder") / "resemblyzer.onnx"
-    talkwire("convert-resemblyzer", path)
-    return path
+def small_encoder(onnx_file):
+    """Writes an ONNX encoder whose embedding is how much each band of the filterbank varies."""
+
+    def write(bands=24, shape=None, **metadata):
+        body = "embedding = ReduceL2 <axes = [1], keepdims = 0> (heard)"
+        return onnx_file(
+            f"(float[{shape or f'1, frames, {bands}'}] heard) => (float[] embedding) {{ {body} }}", **metadata
+        )
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def campplus():
+    """The module that has the default encoder's PyTorch original and an export of it."""
+    if not all(map(importlib.util.find_spec, ("senko", "torch", "onnx", "onnxruntime"))):
+        pytest.skip("needs CAM++: make peers")
+    return importlib.import_module("bench.campplus")

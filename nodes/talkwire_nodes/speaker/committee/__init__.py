@@ -1,4 +1,4 @@
-"""The standard profile's codebooks and a neural speaker encoder, whose scores are added."""
+"""The standard profile, with a neural speaker encoder for a second opinion where that is in doubt."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
@@ -6,63 +6,53 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from talkwire.errors import TalkwireError
-from talkwire.frames import Batch, Floats, Ints
-from talkwire_nodes import front_end
-from talkwire_nodes.dsp.framing import SPEECH
+from talkwire.frames import Floats, Ints
 from talkwire_nodes.jit.stage import Stage
-from talkwire_nodes.speaker.committee.encoder import Encoder, open_encoder, windows
-from talkwire_nodes.speaker.committee.fusion import Fusion, fusion_for
-from talkwire_nodes.speaker.model import Judgement, Model, Progress, Voices
+from talkwire_nodes.speaker.committee import enrolment, fusion
+from talkwire_nodes.speaker.committee.encoder import SpeakerEncoder, open_encoder
+from talkwire_nodes.speaker.committee.features import WithSamples
+from talkwire_nodes.speaker.committee.hub import encoder_file
+from talkwire_nodes.speaker.model import (
+    OPINION_FRAMES,
+    Judgement,
+    Model,
+    Progress,
+    Voices,
+    open_set_confidence,
+)
 from talkwire_nodes.speaker.standard import StandardModel
-from talkwire_nodes.speaker.standard.features import is_narrow
+from talkwire_nodes.speaker.standard.calibration import NARROWNESS
+from talkwire_nodes.speaker.standard.features import HOP
+from talkwire_nodes.speaker.standard.network import STRIDE
 
-HOP = StandardModel.hop
-SHORTEST = 24
-"""Frames in the shortest span on which the encoder has a say."""
-_PRINTS, _CHECKSUM = "encoder_prints", "encoder_checksum"
-
-
-class WithSamples(Stage):
-    """Another stage's feature rows, each followed by the hop of audio that it stands for."""
-
-    frame_shape = (2,)
-
-    def __init__(self, features: Stage) -> None:
-        self._features = features
-        self._waiting: dict[int, Floats] = {}
-        super().__init__(0, 1)
-
-    def reset(self, stream: int = 0, position: int = 0) -> None:
-        self._features.reset(stream, position)
-        self._waiting[stream] = np.empty(0, np.float32)
-
-    def step(self, batch: Batch, last: bool = False) -> Batch:
-        result = self._features.step(batch, last)
-        hops = np.zeros((len(result.data), HOP), np.float32)
-        for (stream, (_, marked)), (_, (_, own)) in zip(
-            batch.blocks(), result._replace(data=hops).blocks(), strict=True
-        ):
-            samples = np.concatenate((self._waiting[stream], marked[:, 0]))
-            own.reshape(-1)[: len(samples)] = samples[: own.size]
-            self._waiting[stream] = samples[own.size :].copy()
-        return result._replace(data=np.concatenate((result.data, hops), 1))
+_VOICES, _CHECKSUM = "encoder_voices", "encoder_checksum"
+_SEPARATION = 3  # values from `enrolment.separation`
 
 
 class CommitteeModel(Model):
-    """Evidence is the standard model's; then the encoder's scores, the frames that it heard, and a weight."""
+    """Scores are log odds against a stranger, whether or not the encoder was asked.
+
+    Evidence is the standard model's, and then sums over the frames that the encoder heard: of its cosine to
+    each speaker, of the length of the speech that it heard at once, and of 1.
+    """
 
     profile = "committee"
-    version = 100 * StandardModel.version + 2
+    version = 100 * StandardModel.version + 3
     hop = HOP
-    context = 42
+    sure_from = 0.99
+    audio = slice(-HOP, None)
 
-    def __init__(self, standard: StandardModel, encoder: Encoder | None, prints: Floats) -> None:
-        """`prints` has a row for each speaker. With no speakers there need be no encoder."""
-        self.standard, self._encoder, self._prints = standard, encoder, prints
+    def __init__(self, standard: StandardModel, encoder: SpeakerEncoder | None, voices: Floats) -> None:
+        """`voices` has each speaker's mean embedding and separation. With none there need be no encoder."""
+        self.standard, self._encoder, self._voices = standard, encoder, voices
         self.names, self.width = standard.names, standard.width + len(standard.names) + 2
-        self._fusion: Fusion = fusion_for(encoder and encoder.kind)
-        self.voiceprint, self.threshold = standard.voiceprint, self._fusion.threshold(standard)
+        self.voiceprint, self.threshold = standard.voiceprint, standard.threshold
+        if encoder:
+            self._embeddings, separations = np.split(voices, [encoder.size], 1)
+            self._narrowness = standard.arrays()["narrowness"]
+            measured = None if fusion.is_known(encoder) else separations
+            self._fusion = fusion.Fusion(len(voices), measured, fusion.shipped())
+            self.threshold = self._fusion.threshold(standard.threshold)
 
     @classmethod
     def features(cls) -> Stage:
@@ -70,7 +60,8 @@ class CommitteeModel(Model):
 
     @classmethod
     def train(cls, voices: Voices, progress: Progress, kept: Self | None = None, **options: str) -> Self:
-        encoder, count = _encoder(voices, options), len(voices)
+        count = len(voices)
+        encoder = open_encoder(encoder_file(options.get("encoder"), download=True)) if count else None
         standard = StandardModel.train(
             voices,
             lambda done, total: progress(done * count // max(total, 1), 2 * count),
@@ -79,73 +70,61 @@ class CommitteeModel(Model):
         if encoder is None:
             return cls(standard, None, np.empty((0, 0), np.float32))
         same = kept and kept._encoder and kept._encoder.checksum == encoder.checksum
-        prints = dict(zip(kept.names, kept._prints, strict=True)) if kept and same else {}
+        known = dict(zip(kept.names, kept._voices, strict=True)) if kept and same else {}
         for done, name in enumerate(voices):
-            if name not in prints:
-                marked = [front_end.mark(cls.profile, clip) for clip in voices[name]]
-                speech = np.concatenate([clip[clip[:, 1] == SPEECH, 0] for clip in marked])
-                prints[name] = fusion_for(encoder.kind).voiceprint(encoder(windows(speech)))
+            if name not in known:
+                known[name] = _learn(encoder, voices[name])
             progress(count + done + 1, 2 * count)
-        return cls(standard, encoder, np.stack([prints[name] for name in voices]))
+        return cls(standard, encoder, np.stack([known[name] for name in voices]))
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         checksum = np.array([self._encoder.checksum if self._encoder else 0], np.int64)
-        return self.standard.arrays() | {_PRINTS: self._prints.copy(), _CHECKSUM: checksum}
+        return self.standard.arrays() | {_VOICES: self._voices.copy(), _CHECKSUM: checksum}
 
     @classmethod
     def load(cls, names: Sequence[str], arrays: Mapping[str, NDArray[Any]], **options: str) -> Self:
-        standard = StandardModel.load(
-            names, {k: v for k, v in arrays.items() if k not in (_PRINTS, _CHECKSUM)}
-        )
-        if (encoder := _encoder(names, options)) is None:
+        standard = StandardModel.load(names, arrays)
+        if not names:
             return cls(standard, None, np.empty((0, 0), np.float32))
+        encoder = open_encoder(encoder_file(options.get("encoder"), download=False))
         if not np.array_equal(arrays.get(_CHECKSUM, ()), [encoder.checksum]):
-            raise ValueError("the voiceprints are from another encoder")
-        prints, shape = arrays.get(_PRINTS), (len(names), fusion_for(encoder.kind).print_size(encoder.size))
-        if (
-            prints is None
-            or prints.dtype != np.float32
-            or prints.shape != shape
-            or not np.isfinite(prints).all()
-        ):
-            raise ValueError(f"expected finite float32 voiceprints of shape {shape}")
-        return cls(standard, encoder, prints)
+            raise ValueError("the embeddings are from another encoder")
+        voices, shape = arrays.get(_VOICES), (len(names), encoder.size + _SEPARATION)
+        if voices is None or voices.dtype != np.float32 or voices.shape != shape:
+            raise ValueError(f"expected float32 embeddings of shape {shape}")
+        if not np.isfinite(voices).all():
+            raise ValueError("expected finite embeddings")
+        return cls(standard, encoder, voices)
 
     def evidence(self, frames: Floats) -> Floats:
         result = np.zeros((len(frames), self.width), np.float32)
-        result[:, : self.standard.width] = self.standard.evidence(np.ascontiguousarray(frames[:, :-HOP]))
+        result[:, : self.standard.width] = self.standard.evidence(frames[:, :-HOP])
         return result
 
-    def impression(self, frames: Floats) -> Floats:
-        """Nothing of telephone speech, which an encoder cannot match to wide-band voiceprints."""
+    def second_opinion(self, audio: Floats) -> Floats:
         result = np.zeros(self.width, np.float32)
-        if self._encoder and not is_narrow(frames):
-            scores = self._fusion.scores(self._encoder(windows(frames[:, -HOP:].ravel())), self._prints)
-            result[self.standard.width :] = *scores, len(frames), 1
-        return result
-
-    def summarise(self, frames: Floats) -> Floats:
-        result = self.impression(frames) * len(frames)
-        result[: self.standard.width] = self.standard.summarise(np.ascontiguousarray(frames[:, :-HOP]))
-        return result
+        if self._encoder and len(audio) >= OPINION_FRAMES:
+            cosines = self._embeddings @ self._encoder(audio.ravel())
+            result[self.standard.width :] = *cosines, len(audio), 1
+        return result * len(audio)
 
     def judge(self, sums: Floats, frames: Ints) -> Judgement:
-        alone = self.standard.judge(np.ascontiguousarray(sums[:, : self.standard.width]), frames)
-        # An impression of more speech than the span holds may be of the speaker before.
-        heard = (sums[:, -1] > 0.5) & (frames >= SHORTEST) & (sums[:, -2] < sums[:, -1] * (frames + 0.5))
-        if heard.any():
+        judged = self.standard.judge(sums[:, : self.standard.width], frames)
+        if (heard := sums[:, -1] > 0).any():
             means = sums[heard, self.standard.width : -1] / sums[heard, -1:]
-            alone.scores[heard] = self._fusion.fuse(alone.scores[heard], means[:, :-1], means[:, -1])
-            alone.confidence[heard] = self._fusion.confidence(alone.scores[heard], alone.confidence[heard])
-        return alone
+            narrowness = sums[heard, NARROWNESS] / np.maximum(frames[heard] // STRIDE, 1)
+            opinions = fusion.Opinions(
+                judged.scores[heard], means[:, :-1], means[:, -1], narrowness, self._narrowness
+            )
+            judged.scores[heard] = self._fusion.log_odds(opinions)
+            judged.confidence[heard] = open_set_confidence(judged.scores[heard])
+        return judged
 
 
-def _encoder(speakers: Sequence[str] | Voices, options: Mapping[str, str]) -> Encoder | None:
-    if not len(speakers):
-        return None
-    if "encoder" not in options:
-        raise TalkwireError(
-            "the committee profile needs --encoder FILE or HUB_NAME; "
-            "`talkwire convert-resemblyzer` makes a file"
-        )
-    return open_encoder(options["encoder"])
+def _learn(encoder: SpeakerEncoder, clips: Sequence[Floats]) -> Floats:
+    """A row of `voices`. The known encoder is calibrated already, and its separation is not measured."""
+    pieces = enrolment.pieces(clips)
+    embeddings = np.stack([encoder(piece) for piece in pieces])
+    if fusion.is_known(encoder):
+        return np.pad(embeddings.mean(0), (0, _SEPARATION))
+    return np.append(embeddings.mean(0), enrolment.separation(encoder, pieces, embeddings))

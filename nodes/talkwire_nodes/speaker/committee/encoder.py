@@ -1,9 +1,7 @@
-"""A neural speaker encoder, from an ONNX file or the Hugging Face hub."""
+"""A neural speaker encoder in an ONNX file."""
 
 import functools
-import re
 import zlib
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -12,133 +10,87 @@ import numpy as np
 from talkwire.errors import TalkwireError
 from talkwire.frames import Floats
 from talkwire_nodes.dsp import RATE
+from talkwire_nodes.speaker.committee.extra import INSTALL, brief, require
+from talkwire_nodes.speaker.committee.filterbanks import Filterbanks, framework
+from talkwire_nodes.speaker.model import unit
 
-KIND_KEY = "talkwire.encoder"
-RESEMBLYZER = "resemblyzer-1"
-"""The value of `KIND_KEY` in the metadata of a file from `talkwire convert-resemblyzer`."""
-WINDOW = 25_600
-"""Samples that an encoder hears at once."""
-_BATCH, _MOST_WINDOWS, _LARGEST = 16, 48, 8192
-_HUB_NAME = re.compile(r"(\w[\w.-]*/[\w.-]+(?<!\.onnx))(?:/(.+\.onnx))?")
-_KALDI_WINDOW, _KALDI_HOP, _KALDI_FFT = 400, 160, 512
+_OLDEST_RUNTIME = 1, 29
+"""Older ones average a last, short segment as if it were whole, which spoils CAM++'s embeddings."""
+_LARGEST = 8192
+_PROBES = RATE // 3, RATE
+"""Lengths of noise with which a file is tried, so that it fails when it is opened and not in a stream."""
 
 
-class Encoder:
-    """A model of 16 kHz samples [batch, n], or of Kaldi filterbanks [batch, frames, bands]."""
+class SpeakerEncoder:
+    """16 kHz samples of any length to an embedding of unit length. Any thread may call it."""
 
     def __init__(self, path: Path) -> None:
-        runtime = require_extra("onnxruntime")
-        options = runtime.SessionOptions()
-        options.intra_op_num_threads = options.inter_op_num_threads = 1
-        options.log_severity_level = 4  # its errors reach us as exceptions
         self.path, content = path, path.read_bytes()
         self.checksum = zlib.crc32(content)
+        self._session = _session(path, content)
+        self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
+        self._is_nemo = framework(self.metadata) == "nemo"
+        self._inputs = [port.name for port in self._session.get_inputs()]
+        # NeMo's first output is the logits of its training speakers.
+        self._output = self._session.get_outputs()[-1 if self._is_nemo else 0].name
         try:
-            self._session = runtime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+            self._filterbanks = self._front_end([port.shape for port in self._session.get_inputs()])
+        except ValueError as error:
+            raise TalkwireError(f"{path} cannot be used as a speaker encoder: {error}") from None
+        noise = np.random.default_rng(0).normal(0, 0.03, max(_PROBES)).astype(np.float32)
+        self.size, *others = {len(self(noise[:length])) for length in _PROBES}
+        if others:
+            raise TalkwireError(f"{path} gives more for longer audio; a speaker encoder gives [batch, size]")
+
+    def __call__(self, samples: Floats) -> Floats:
+        heard = self._filterbanks(samples) if self._filterbanks else samples
+        values = [heard.T[None], np.array([len(heard)], np.int64)] if self._is_nemo else [heard[None]]
+        try:
+            (output,) = self._session.run([self._output], dict(zip(self._inputs, values, strict=True)))
         except Exception as error:  # onnxruntime's errors share no other base
-            raise TalkwireError(f"{path} is not a self-contained ONNX model: {_brief(error)}") from None
-        self.kind: str | None = self._session.get_modelmeta().custom_metadata_map.get(KIND_KEY)
-        shapes = [port.shape for port in self._session.get_inputs()]
-        shape = shapes[0] if len(shapes) == 1 else []
-        if len(shape) != 2 and not (len(shape) == 3 and isinstance(shape[2], int)):
+            raise TalkwireError(f"{self.path} does not run as a speaker encoder: {brief(error)}") from None
+        if np.ndim(output) < 2 or not 2 <= output.shape[-1] == output.size <= _LARGEST:
             raise TalkwireError(
-                f"{path} takes {shapes}; a speaker encoder takes [batch, samples] or [batch, frames, bands]"
+                f"{self.path} gives {list(np.shape(output))}; a speaker encoder gives [batch, size]"
             )
-        self._input, self._bands = self._session.get_inputs()[0].name, shape[2] if len(shape) == 3 else 0
-        self._batch = 1 if isinstance(shape[0], int) else _BATCH
-        self.size = self(np.random.default_rng(0).normal(0, 0.03, (1, WINDOW)).astype(np.float32)).shape[1]
+        return unit(np.nan_to_num(output.ravel().astype(np.float32), posinf=0, neginf=0))
 
-    def __call__(self, windows: Floats) -> Floats:
-        """[n, size] from [n, WINDOW]."""
-        if self._bands:
-            windows = np.stack([kaldi_filterbanks(samples, self._bands) for samples in windows])
-        batches = np.split(windows, range(self._batch, len(windows), self._batch))
-        try:
-            outputs = [self._session.run(None, {self._input: batch})[0] for batch in batches]
-        except Exception as error:
-            raise TalkwireError(f"{self.path} does not run as a speaker encoder: {_brief(error)}") from None
-        shape = np.shape(outputs[0])
-        if (
-            len(shape) < 2
-            or shape[0] != len(batches[0])
-            or not 2 <= shape[-1] == np.prod(shape[1:]) <= _LARGEST
-        ):
-            raise TalkwireError(f"{self.path} gives {list(shape)}; a speaker encoder gives [batch, size]")
-        embeddings = np.concatenate(outputs).astype(np.float32).reshape(len(windows), -1)
-        return np.nan_to_num(embeddings, posinf=0, neginf=0)
+    def _front_end(self, shapes: list[list[Any]]) -> Filterbanks | None:
+        """None for a model that takes the samples themselves."""
+        if (rate := self.metadata.get("sample_rate", str(RATE))) != str(RATE):
+            raise ValueError(f"its sample_rate is {rate}; expected {RATE}")
+        ranks = [len(shape) for shape in shapes]
+        if ranks == [2] and not self._is_nemo:
+            return None
+        if ranks == ([3, 1] if self._is_nemo else [3]):
+            bands = self.metadata.get("feat_dim", shapes[0][1 if self._is_nemo else 2])
+            if str(bands).isdecimal():
+                return Filterbanks(self.metadata, int(bands))
+        raise ValueError(
+            f"it takes {shapes}; a speaker encoder takes [batch, samples], [batch, frames, bands], "
+            "or with NeMo's metadata [batch, bands, frames] and [batch]"
+        )
 
 
-def windows(speech: Floats) -> Floats:
-    """[n, WINDOW]: spread evenly over the speech, overlapping by about half. Less than one is repeated."""
-    if len(speech) <= WINDOW:
-        return np.resize(speech, (1, WINDOW))
-    count = min(-(-2 * len(speech) // WINDOW) - 1, _MOST_WINDOWS)
-    starts = np.linspace(0, len(speech) - WINDOW, count).astype(np.int64)
-    return np.lib.stride_tricks.sliding_window_view(speech, WINDOW)[starts]
-
-
-def open_encoder(name: str) -> Encoder:
-    """From a file, or from the hub by `OWNER/MODEL` or `OWNER/MODEL/FILE.onnx`."""
-    path = Path(name).expanduser()
-    if not path.is_file():
-        if not (match := _HUB_NAME.fullmatch(name)):
-            raise TalkwireError(
-                f"there is no encoder file {name}; give one with --encoder "
-                "(`talkwire convert-resemblyzer` makes one)"
-            )
-        path = _from_hub(match[1], match[2])
+def open_encoder(path: Path) -> SpeakerEncoder:
+    """Callers share it while the file is unchanged."""
     status = path.stat()
     return _opened(path.resolve(), status.st_size, status.st_mtime_ns)
 
 
-def require_extra(module: str) -> Any:
-    try:
-        return import_module(module)
-    except ImportError:
-        raise TalkwireError(
-            f"the committee profile needs {module}: pip install 'talkwire[committee]'"
-        ) from None
-
-
-def kaldi_filterbanks(samples: Floats, bands: int) -> Floats:
-    """Log mel energies as Kaldi makes them with a Hamming window and no dither, less their mean over time."""
-    frames = np.lib.stride_tricks.sliding_window_view(samples * 32768.0, _KALDI_WINDOW)[::_KALDI_HOP]
-    frames = frames - frames.mean(1, keepdims=True)
-    frames -= 0.97 * np.concatenate((frames[:, :1], frames[:, :-1]), 1)
-    power = np.abs(np.fft.rfft(frames * np.hamming(_KALDI_WINDOW), _KALDI_FFT)) ** 2
-    mels = np.log1p(np.fft.rfftfreq(_KALDI_FFT, 1 / RATE) / 700)
-    edges, spacing = np.linspace(np.log1p(20 / 700), mels[-1], bands + 2, retstep=True)
-    filters = np.maximum(0, 1 - np.abs(mels[:, None] - edges[1:-1]) / spacing)
-    levels = np.log(np.maximum(power @ filters, np.finfo(np.float32).eps))
-    return (levels - levels.mean(0)).astype(np.float32)
-
-
 @functools.lru_cache(maxsize=2)
-def _opened(path: Path, size: int, changed_ns: int) -> Encoder:
-    return Encoder(path)
+def _opened(path: Path, size: int, changed_ns: int) -> SpeakerEncoder:
+    return SpeakerEncoder(path)
 
 
-def _from_hub(repository: str, file: str | None) -> Path:
-    """A copy that is already on this machine is used as it is, so only the first use needs the network."""
-    hub = require_extra("huggingface_hub")
-    for offline in (True, False):
-        try:
-            if file:
-                return Path(hub.hf_hub_download(repository, file, local_files_only=offline))
-            if offline:
-                folder = Path(
-                    hub.snapshot_download(repository, allow_patterns="*.onnx", local_files_only=True)
-                )
-                files = [path.relative_to(folder).as_posix() for path in folder.rglob("*.onnx")]
-            else:
-                files = [name for name in hub.list_repo_files(repository) if name.endswith(".onnx")]
-            if len(files) == 1:
-                return Path(hub.hf_hub_download(repository, files[0], local_files_only=offline))
-            problem = f"it has {len(files)} ONNX files; name one as {repository}/FILE.onnx"
-        except Exception as error:  # the hub's, its HTTP library's or the disk's
-            problem = _brief(error)
-    raise TalkwireError(f"the encoder {repository} is not a file, and the hub did not give it: {problem}")
-
-
-def _brief(error: Exception) -> str:
-    return " ".join(str(error).split())[:200]
+def _session(path: Path, content: bytes) -> Any:
+    runtime = require("onnxruntime")
+    if tuple(map(int, runtime.__version__.split(".")[:2])) < _OLDEST_RUNTIME:
+        raise TalkwireError(f"onnxruntime {runtime.__version__} computes wrong embeddings: {INSTALL}")
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.log_severity_level = 4  # its errors reach us as exceptions
+    try:
+        return runtime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+    except Exception as error:
+        raise TalkwireError(f"{path} is not a self-contained ONNX model: {brief(error)}") from None

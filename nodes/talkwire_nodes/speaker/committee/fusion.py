@@ -1,115 +1,92 @@
-"""From an encoder's embeddings to scores, and from those and the codebooks' to one verdict.
+"""From the standard profile's log odds and an encoder's cosines to new log odds: a weighted sum of terms.
 
-tools/train/committee.py makes the parameters.
+train.committee fits the weights and thresholds for one encoder, the known one. Any other's cosines are first
+put on that one's scale, by what it makes of the store's own audio.
 """
 
 import functools
-from collections.abc import Mapping
+import json
 from importlib.resources import files
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from talkwire.frames import Floats, Ints
-from talkwire_nodes.speaker.committee.encoder import RESEMBLYZER
-from talkwire_nodes.speaker.model import Model, for_store, leads, open_set_confidence, threshold_for, unit
+from talkwire_nodes.speaker.committee.encoder import SpeakerEncoder
+from talkwire_nodes.speaker.model import for_store, threshold_for
 
-PARAMETERS = files("talkwire_nodes.speaker.committee") / "parameters.npz"
-EMBEDDING = 256
-"""Values in Resemblyzer's embedding, and in each layer's mean."""
-_NEIGHBOURS = 60
-_HALF_SURE_FRAMES, _LONGEST_FRAMES = 48, 188
-_LEAST_SPREAD = 0.01
+CALIBRATION = files("talkwire_nodes.speaker.committee") / "calibration.json"
+_HALF_SHORT_FRAMES, _LONGEST_FRAMES = 48, 188  # the fit has no trials of over 3 s
+_TINY = 1e-6  # keeps the ratios finite for an encoder that gives the same for any audio
 
 
-def length_terms(frames: Floats | Ints) -> Floats:
-    """[spans, 2]: the shares of the weights for short spans and for long. None counts as over 3 s."""
-    counts = np.minimum(frames, _LONGEST_FRAMES).astype(np.float32)[:, None]
-    return np.concatenate((np.full_like(counts, _HALF_SURE_FRAMES), counts), 1) / (counts + _HALF_SURE_FRAMES)
+class Opinions(NamedTuple):
+    """What the two members say of spans that the encoder has heard."""
+
+    standard: Floats
+    """[spans, speakers]: log odds."""
+    cosines: Floats
+    """[spans, speakers]: the mean over the speaker's enrolment pieces."""
+    frames: Floats | Ints
+    """[spans]: how much the encoder heard at once."""
+    narrowness: NDArray[np.floating]
+    """[spans]: 1 for telephone speech."""
+    enrolled_narrowness: Floats
+    """[speakers]"""
 
 
-class Fusion:
-    """For an encoder whose scores nobody has calibrated: it can take a name away or change it, never add one.
-
-    A voiceprint is a direction, then a number that `scores` or `fuse` needs.
-    """
-
-    def __init__(self, parameters: Mapping[str, Floats]) -> None:
-        self._parameters = parameters
-
-    def threshold(self, standard: Model) -> float:
-        return standard.threshold
-
-    def print_size(self, embedding_size: int) -> int:
-        return embedding_size + 1
-
-    def voiceprint(self, embeddings: Floats) -> Floats:
-        """The number is how much the speaker's own windows vary, which gives the scores a scale."""
-        vectors = unit(embeddings)
-        direction = unit(vectors.mean(0))
-        return np.append(direction, 1 - np.mean(vectors @ direction))
-
-    def scores(self, embeddings: Floats, prints: Floats) -> Floats:
-        """[speakers], from the windows of one span."""
-        return (
-            prints[:, :-1] @ unit(embeddings).mean(0) / max(prints[:, -1].mean(), np.float32(_LEAST_SPREAD))
-        )
-
-    def fuse(self, standard: Floats, scores: Floats, frames: Floats | Ints) -> Floats:
-        """[spans, speakers]: log odds against a stranger. The encoder heard `frames` at a time."""
-        return standard + self._parameters["plain_weight"] * (scores - scores.max(1, keepdims=True))
-
-    def confidence(self, fused: Floats, standard: Floats) -> Floats:
-        return np.minimum(open_set_confidence(fused), standard)
-
-
-class Calibrated(Fusion):
-    """For Resemblyzer's encoder, with a discriminant that weights down what rooms and microphones move."""
-
-    def threshold(self, standard: Model) -> float:
-        return threshold_for(len(standard.names), self._parameters["thresholds"])
-
-    def print_size(self, embedding_size: int) -> int:
-        return self._parameters["cohort"].shape[1] + 1
-
-    def project(self, embeddings: Floats) -> Floats:
-        """The discriminant's vector, then Resemblyzer's own, at lengths that give the two an equal say."""
-        vectors, (ours, theirs) = add_views(embeddings), self._parameters["lengths"]
-        projected = (vectors - self._parameters["mean"]) @ self._parameters["projection"]
-        return np.hstack((ours * unit(projected), theirs * unit(vectors[:, :EMBEDDING])))
-
-    def voiceprint(self, embeddings: Floats) -> Floats:
-        """The number is how common such a voice is."""
-        direction = unit(self.project(embeddings).mean(0))
-        return np.append(direction, self._commonness(direction))
-
-    def scores(self, embeddings: Floats, prints: Floats) -> Floats:
-        vectors = self.project(embeddings)
-        return 2 * (prints[:, :-1] @ vectors.mean(0)) - prints[:, -1] - self._commonness(vectors).mean()
-
-    def fuse(self, standard: Floats, scores: Floats, frames: Floats | Ints) -> Floats:
-        shipped = for_store(scores.shape[1], self._parameters["weights"])
-        weights = (length_terms(frames)[:, :, None] * shipped).sum(1)
-        return (
-            weights[:, :1] * standard
-            + weights[:, 1:2] * leads(scores - self._parameters["usual"])
-            + weights[:, 2:]
-        )
-
-    def confidence(self, fused: Floats, standard: Floats) -> Floats:
-        return open_set_confidence(fused)
-
-    def _commonness(self, vectors: Floats) -> Floats:
-        """The mean likeness to the nearest background voices."""
-        return np.sort(vectors @ self._parameters["cohort"].T)[..., -_NEIGHBOURS:].mean(-1)
-
-
-def add_views(embeddings: Floats) -> Floats:
-    """The converted encoder hears each window in two ways."""
-    return embeddings.reshape(len(embeddings), 2, -1).sum(1)
+def terms(opinions: Opinions) -> Floats:
+    """[spans, speakers, terms]. The first is the constant."""
+    standard, cosines, frames, narrowness, enrolled_narrowness = opinions
+    short = _HALF_SHORT_FRAMES / (_HALF_SHORT_FRAMES + np.minimum(frames, _LONGEST_FRAMES)[:, None])
+    both_narrow = narrowness[:, None] * enrolled_narrowness
+    one_narrow = narrowness[:, None] + enrolled_narrowness - 2 * both_narrow
+    # A room, a microphone or an accent that the speakers share raises all of a stranger's cosines.
+    others = (cosines.sum(1, keepdims=True) - cosines) / cosines.shape[1]
+    found: tuple[Any, ...] = (
+        *(1, standard, cosines, others),
+        *(short, cosines * short, standard * short),
+        # A change of channel lowers every cosine, and a telephone at both ends raises them.
+        *(one_narrow, both_narrow, cosines * both_narrow, standard * both_narrow),
+    )
+    result = np.empty((*cosines.shape, len(found)), np.float32)
+    for number, term in enumerate(found):
+        result[..., number] = term
+    return result
 
 
 @functools.cache
-def fusion_for(kind: str | None) -> Fusion:
-    with PARAMETERS.open("rb") as file, np.load(file) as stored:
-        parameters = {name: values.astype(np.float32) for name, values in stored.items()}
-    return Calibrated(parameters) if kind == RESEMBLYZER else Fusion(parameters)
+def shipped() -> dict[str, Any]:
+    return json.loads(CALIBRATION.read_text())
+
+
+def is_known(encoder: SpeakerEncoder) -> bool:
+    """By the address of the original model, so that any export of it counts."""
+    return encoder.metadata.get("url") == shipped()["url"]
+
+
+class Fusion:
+    """For one store. `separations` has a row for each speaker, unless the encoder is the known one."""
+
+    def __init__(self, speakers: int, separations: Floats | None, calibration: dict[str, Any]) -> None:
+        self._weights = for_store(speakers, np.array(calibration["weights"]))
+        self._threshold = threshold_for(speakers, np.array(calibration["thresholds"]))
+        self._slope, self._offset, self._trust = 1.0, 0.0, 1.0
+        if separations is not None:
+            same, other, deviation = separations.mean(0).tolist()
+            known_same, known_other, known_deviation = calibration["separation"]
+            self._slope = (known_same - known_other) / max(same - other, _TINY)
+            self._offset = known_other - self._slope * other
+            # As in a mean of noisy measurements, the weight falls with the variance on the common scale.
+            self._trust = min(known_deviation / (self._slope * max(deviation, _TINY)), 1) ** 2
+            self._trust *= same - other > _TINY
+
+    def threshold(self, standard: float) -> float:
+        return round(standard + self._trust * (self._threshold - standard), 2)
+
+    def log_odds(self, opinions: Opinions) -> Floats:
+        scaled = opinions._replace(cosines=self._slope * opinions.cosines + self._offset)
+        # Not a matrix product, whose rounding would depend on the number of spans.
+        fused = (terms(scaled) * self._weights).sum(2)
+        return opinions.standard + self._trust * (fused - opinions.standard)

@@ -33,6 +33,11 @@ class Checkpoints(NamedTuple):
     frames: Ints
     """[steps * windows]. A window stops short at the start of its utterance."""
 
+    def part(self, entries: slice, windows: slice) -> "Checkpoints":
+        return Checkpoints(
+            self.entries[entries], self.totals[entries], self.sums[windows], self.frames[windows]
+        )
+
 
 class RunningSums:
     """The reader of `Checkpoints` files each in `totals` and `positions`, at its number modulo `HISTORY`."""

@@ -11,6 +11,7 @@ from talkwire_nodes.dsp import RATE
 from talkwire_nodes.speaker.model import Model
 from talkwire_nodes.speaker.tracker.presence import raised
 from talkwire_nodes.speaker.tracker.running_sums import Totals
+from talkwire_nodes.speaker.tracker.second_opinions import Opinion, with_opinions
 from talkwire_nodes.speaker.verdict import Verdict, as_verdict
 
 
@@ -32,6 +33,29 @@ class Turn:
     """The utterance's totals where the turn began."""
     owed: list[Span] = field(default_factory=list)
     """Earlier speech whose final verdict goes out before the next event."""
+    told: Verdict | None = None
+    """The latest provisional verdict."""
+    opinions: list[Opinion] = field(default_factory=list)
+    """The latest second opinions on its speech."""
+    considered: int = 0
+    """The speech frames of the utterance up to here have had a second opinion, or needed none."""
+
+    @property
+    def first_frame(self) -> int:
+        return 0 if isinstance(self.before, float) else int(self.before[-1])
+
+    def until(self, total: Totals) -> Totals:
+        """Its evidence up to where the utterance had this total, with the second opinions on that speech."""
+        gained = total - self.before
+        if self.opinions:
+            return with_opinions(gained, (one for one in self.opinions if one.lies_in(0, total[-1])))
+        return gained
+
+    def begin_again(self, position: int, total: Totals) -> None:
+        """Become the next turn. An opinion that straddles the change may be of two voices, and is dropped."""
+        self.start, self.before, self.told = position, total, None
+        self.opinions = [one for one in self.opinions if one.lies_in(total[-1], np.inf)]
+        self.considered = self.opinions[-1].end if self.opinions else 0
 
 
 class Events:
@@ -46,6 +70,7 @@ class Events:
         self.written.append({"type": kind, "time": position / RATE})
 
     def provisional(self, turn: Turn, position: int, found: Verdict) -> None:
+        turn.told = found
         self._speaker(position, turn.start, position, final=False).update(_fields(found))
 
     def settle(self, turn: Turn, position: int) -> None:

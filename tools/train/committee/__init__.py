@@ -1,0 +1,1 @@
+"""The recipe for the calibration of the committee profile."""
