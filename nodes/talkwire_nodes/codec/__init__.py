@@ -1,4 +1,4 @@
-"""RBF-ADPCM speech coding in packets of 10 ms. docs/codec.md is the guide."""
+"""Predictive speech coding in packets of 10 ms. docs/codec.md is the guide."""
 
 from talkwire_nodes.codec.coding import CONCEALED, CONVERGING, EXACT, Coding
 from talkwire_nodes.codec.decoder import Decoder

@@ -87,9 +87,8 @@ class Encoders:
         """The last packet, filled up with silence, if there is one and it ends by position `limit`."""
         waiting = self._waiting.array[stream]
         fits = waiting["position"] + waiting["packet_samples"] <= limit
-        return self.step(
-            Batch.one(stream, 0, np.zeros(-waiting["count"] % waiting["packet_samples"] * fits, "f4"))
-        )
+        padding = -waiting["count"] % waiting["packet_samples"] if fits else 0
+        return self.step(Batch.one(stream, 0, np.zeros(padding, np.float32)))
 
 
 class Encoder:
@@ -122,9 +121,9 @@ class Encoder:
         predictor: Predictor = "committee",
         delta: bool = False,
     ) -> None:
-        values = (bitrate, mode, tune, effort, bits, predictor, delta)
-        fields = dict(zip(EncoderSettings.__struct_fields__, values, strict=True))
-        settings = checked(EncoderSettings, "the encoder's settings", fields)
+        standard = {"bitrate": bitrate, "mode": mode, "tune": tune, "effort": effort}
+        paper = {"bits": bits, "predictor": predictor, "delta": delta}
+        settings = checked(EncoderSettings, "the encoder's settings", standard | paper)
         self.coding = settings.coding(rate)
         """What the decoder needs."""
         self.streams = Encoders(settings)

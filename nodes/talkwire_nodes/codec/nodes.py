@@ -14,7 +14,7 @@ from talkwire_nodes.codec.encoder import Encoders
 from talkwire_nodes.jit.state import with_row
 
 _CONCEALED_PACKETS = 12
-"""By when a concealment has faded out. The rest of a gap is left missing."""
+"""A concealment has faded out after so many. The rest of a gap is left missing."""
 _log = logging.getLogger(__name__)
 
 
@@ -132,7 +132,7 @@ class DecoderNode(node.BatchNode):
         return Batch.join(list(chosen), list(chosen.values())) if chosen else None
 
     def _ask_if_inexact(self, batch: Batch, decoders: Decoders) -> None:
-        bounds = (batch.bounds - batch.bounds[0]).tolist()
+        bounds = batch.bounds.tolist()
         for i, stream in enumerate(batch.streams.tolist()):
             if stream in self._unsure and bounds[i] < bounds[i + 1]:
                 self._unsure.remove(stream)

@@ -39,6 +39,7 @@ class Page(NamedTuple):
 
 
 def _coding(version: int, kind: int) -> Coding:
+    """From its lowest bit, `kind` has the rate (1 bit), mode (2), delta (1), bits (2) and predictor (2)."""
     if version != VERSION or kind & 4:
         raise TalkwireError("it holds a later version of the codec; upgrade Talkwire")
     if not kind & 2:
@@ -79,7 +80,7 @@ class Scanner:
         if not self._buffer.startswith(MAGIC + bytes([FILE_VERSION])) or not self._holds(_HEADER.size):
             return None
         _, _, version, kind, flags, position, samples, size = _HEADER.unpack_from(self._buffer)
-        count = -(-samples * 100 // RATES[kind & 1])
+        count = -(-samples * 100 // RATES[kind & 1])  # of 10 ms packets, rounded up
         end = _HEADER.size + count + size
         if count > MAX_PACKETS or not self._holds(_HEADER.size + count):
             return None

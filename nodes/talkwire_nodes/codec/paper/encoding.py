@@ -25,10 +25,9 @@ def encode_streams(
             end = ends[packet] + state.samples * state.bits // 8
             if state.recover or state.since_recovery == _RECOVERY_PACKETS:
                 forget(state)
-                payload[end], end, state.recover, state.since_recovery = 0, end + 1, False, 0
+                payload[end], end = 0, end + 1
+                state.recover, state.since_recovery = False, 0
             code_packet(state, works[0], samples[taken:], payload[ends[packet] :], flag(True))
-            ends[packet + 1], taken, state.since_recovery = (
-                end,
-                taken + state.samples,
-                state.since_recovery + 1,
-            )
+            ends[packet + 1] = end
+            taken += state.samples
+            state.since_recovery += 1

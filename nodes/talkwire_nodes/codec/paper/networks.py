@@ -34,6 +34,8 @@ WORK = record(
 _KMEANS_ROUNDS, _EM_ROUNDS = 3, 10
 _RIDGE = 1e-5
 _TINY = f32(1e-18)
+_HALF_POINT = 0.8326
+"""sqrt(ln 2), so that a neuron's response falls to a half at the distance of its spread."""
 
 
 @inlined
@@ -48,6 +50,7 @@ def _decay(t: Lanes) -> Lanes:
 
 @inlined
 def _log(value: float) -> float:
+    """The natural logarithm, without libm: ln x = 64 ln r, where r is the 64th root and so is near 1."""
     root = np.float64(value)
     for _ in range(6):
         root = np.sqrt(root)
@@ -155,7 +158,7 @@ def train_linear(work: Record, network: Record, inputs: int) -> None:
 @inner
 def train_greedy(work: Record, network: Record, inputs: int, neurons: int, spread_: float) -> None:
     """RBF-1: each new centre is the training vector that lowers the error most (orthogonal least squares)."""
-    network.gain = (0.8326 / spread_) * (0.8326 / spread_)
+    network.gain = (_HALF_POINT / spread_) * (_HALF_POINT / spread_)
     rows, basis = work.rows, work.design
     for i in range(FRAME):
         for k in range(inputs):
@@ -179,11 +182,8 @@ def train_greedy(work: Record, network: Record, inputs: int, neurons: int, sprea
         for earlier in range(j):
             share = splat(_dot(basis, j, basis, earlier))
             for n in range(0, FRAME, 8):
-                store(
-                    basis,
-                    j * FRAME + n,
-                    load(basis, j * FRAME + n) - share * load(basis, earlier * FRAME + n),
-                )
+                at = j * FRAME + n
+                store(basis, at, load(basis, at) - share * load(basis, earlier * FRAME + n))
         length = splat(np.sqrt(_dot(basis, j, basis, j) + work.floors[best] * f32(0.01)))
         for n in range(j * FRAME, (j + 1) * FRAME, 8):
             store(basis, n, load(basis, n) / length)
@@ -202,10 +202,8 @@ def _share_out(work: Record, inputs: int, neurons: int, hard: bool) -> None:
     for j in range(neurons):
         scale, offset = 1.0, 0.0
         if not hard:
-            scale, offset = (
-                0.5 / work.variances[j],
-                0.5 * inputs * _log(work.variances[j]) - _log(work.masses[j]),
-            )
+            scale = 0.5 / work.variances[j]
+            offset = 0.5 * inputs * _log(work.variances[j]) - _log(work.masses[j])
         for n in range(j * FRAME, (j + 1) * FRAME, 8):
             store(work.design, n, load(work.rows, n) * splat(scale) + splat(offset))
     for n in range(0, FRAME, 8):

@@ -7,6 +7,7 @@ from talkwire_nodes.codec.compiled import Array, Record, entry, f32, flag, i64, 
 from talkwire_nodes.codec.standard.model import (
     HISTORY,
     LEAST_SCALE,
+    LEAST_STEP_OCTAVE,
     MAX_ORDER,
     NOISE,
     STEP_SIZES,
@@ -80,6 +81,7 @@ WORK = record(
 
 _SILENT = 2.0**-36
 """A mean square too small for 16-bit audio to show."""
+_DEFAULT_KBPS = {8000: 16, 16000: 32}
 _ATTEMPTS = 6
 _STEP, _NOISE, _WORTH, _NEIGHBOURS, _WHITENING = range(5)
 _WAYS = np.array(
@@ -110,7 +112,8 @@ def constants() -> tuple[Array, Array, Array]:
 def start(state: Record, coding: Coding, settings: EncoderSettings, bitrate: float | None) -> None:
     state["model"], state["effort"] = RATES.index(coding.rate), settings.effort
     state["tuning"] = list(CHOICES).index((coding.rate, settings.tune))
-    state["control"]["bits"] = 10 * (bitrate or coding.rate / 500)
+    kbps = bitrate or _DEFAULT_KBPS[coding.rate]
+    state["control"]["bits"] = 10 * kbps  # in a packet of 10 ms
 
 
 @inner
@@ -198,7 +201,7 @@ def _search_ways(model: Record, tuning: Record, state: Record, work: Record, pau
         distortion = f32(0) if pause else _choose_pulses(model, tuning, work)
         if pause:  # uniform noise has a third of the power of its peak
             peak = 3 * work.power / power_gain(work.filters.lpc, work.analysis.lpc)
-            packet.step = int(max((0.5 * np.log2(peak) + 20) * STEPS_PER_OCTAVE + 0.5, 0.0))
+            packet.step = int(max((0.5 * np.log2(peak) - LEAST_STEP_OCTAVE) * STEPS_PER_OCTAVE + 0.5, 0.0))
         begin(work.coder, flag(False))
         code_packet(work.coder, model, packet)
         size = finish(work.coder)

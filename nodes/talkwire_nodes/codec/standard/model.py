@@ -21,7 +21,10 @@ KINDS = 4
 PITCH_FILTERS = (KINDS - VOICED) * SYMBOLS
 STEPS = 64
 STEPS_PER_OCTAVE = 3
-STEP_SIZES = np.array([(1, 1.25, 1.625)[i % 3] * 2.0 ** (i // 3 - 20) for i in range(STEPS)], np.float32)
+LEAST_STEP_OCTAVE = -20
+STEP_SIZES = np.array(
+    [(1, 1.25, 1.625)[i % 3] * 2.0 ** (i // 3 + LEAST_STEP_OCTAVE) for i in range(STEPS)], np.float32
+)
 LEAST_SCALE = -4
 """Scale symbol s declares that the packet's mean pulse is near 2 ** (s + LEAST_SCALE) steps."""
 CLASSES_PER_OCTAVE = 6

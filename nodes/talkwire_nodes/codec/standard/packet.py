@@ -94,11 +94,8 @@ def _code_pulses(coder: Record, model: Record, packet: Record) -> None:
         steps = int(packet.pulses[n])
         index = code_signed(coder, model, table, low_bits, steps + (steps > 0) >> 1)
         pulse = f32(2 * index - odd * (int(index > 0) - int(index < 0)))
-        packet.pulses[n], packet.tables[n], packet.symbols[n] = (
-            pulse,
-            table,
-            min(abs(index) >> low_bits, ESCAPE),
-        )
+        packet.pulses[n] = pulse
+        packet.tables[n], packet.symbols[n] = table, min(abs(index) >> low_bits, ESCAPE)
         state = (state << 1 | (index ^ state ^ state >> 2) & 1) & 7
 
         error = splat(min(abs(pulse) * _INVERSE_MEANS[size_class], f32(4)) - f32(1))

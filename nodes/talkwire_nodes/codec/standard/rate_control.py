@@ -9,7 +9,7 @@ import numpy as np
 
 from talkwire_nodes.codec.coding import MAX_BYTES
 from talkwire_nodes.codec.compiled import Record, inner, record
-from talkwire_nodes.codec.standard.model import STEPS, STEPS_PER_OCTAVE
+from talkwire_nodes.codec.standard.model import LEAST_STEP_OCTAVE, STEPS, STEPS_PER_OCTAVE
 
 RATE_CONTROL = record(
     bits="f8",
@@ -24,7 +24,11 @@ RATE_CONTROL = record(
     quiet="i8",
     since_recovery="i8",
 )
-"""`bits` is the target for a packet, and `credit` counts such packets. The mean is loudness / weight."""
+"""`bits` is the target for a packet, and `credit` counts such packets. The mean level is loudness / weight.
+
+Two corrections are added to the step, in octaves: `trim` slowly steers the credit to its reserve, and
+`strain` rises when a packet comes out too large, and then decays.
+"""
 
 RECOVERY_PACKETS = 98
 """The longest distance between recovery points. The packet that holds one may still be faded in."""
@@ -68,7 +72,7 @@ def choose_step(control: Record, tuning: Record, samples: int, level: float) -> 
     octave = mean + above * (tuning.loud_slope if above > 0 else tuning.quiet_slope)
     octave += tuning.step_offset - control.bits / samples + control.trim + control.strain
     octave += tuning.thrift * (tuning.reserve - control.credit) / _SAVINGS
-    return min(max((octave + 20) * STEPS_PER_OCTAVE, _LEAST_STEP), STEPS - 1)
+    return min(max((octave - LEAST_STEP_OCTAVE) * STEPS_PER_OCTAVE, _LEAST_STEP), STEPS - 1)
 
 
 @inner
