@@ -17,7 +17,7 @@ def dashboard(status: dict[str, Any], height: int = 1_000_000) -> Group:
     """Within `height` lines. If not all fit, it keeps the busiest nodes and the streams with speech."""
     streams = sorted(status.get("open_streams", []), key=lambda stream: not stream["talking"])
     summary = _summary(status)
-    room = max(2, height - len(summary) - 5)
+    room = max(2, height - len(summary) - 5)  # a blank line and a header for each table, and a last note
     busiest = sorted(status["nodes"], key=lambda name: -status["nodes"][name]["busy_s"])
     shown = busiest[: max(room // 2, room - len(streams))]
     nodes = [(name, node) for name, node in status["nodes"].items() if name in shown]

@@ -47,11 +47,11 @@ def each(
         pending: deque[Future[Any]] = deque()
         try:
             for item in items:
-                pending.append(executor.submit(_attempt_elsewhere, work, item))
+                pending.append(executor.submit(_attempt_in_worker, work, item))
                 if len(pending) >= _QUEUED_PER_THREAD * threads:
-                    yield _brought_home(pending.popleft())
+                    yield _collect(pending.popleft())
             while pending:
-                yield _brought_home(pending.popleft())
+                yield _collect(pending.popleft())
         finally:
             for future in pending:
                 future.cancel()
@@ -77,7 +77,7 @@ class _Warnings(logging.Handler):
             self.lines.append(record.getMessage())
 
 
-def _attempt_elsewhere(
+def _attempt_in_worker(
     work: Callable[[Item], Result], item: Item
 ) -> tuple[Result | TalkwireError, list[str]]:
     _nodes_log.addHandler(warnings := _Warnings())
@@ -90,7 +90,8 @@ def _attempt_elsewhere(
     os._exit(1)  # a signal has unwound the work; the pool would take that for a result, and begin the next
 
 
-def _brought_home(future: Future[Any]) -> Any:
+def _collect(future: Future[Any]) -> Any:
+    """A worker's outcome, after logging its warnings in this process."""
     outcome, warnings = future.result()
     for line in warnings:
         _nodes_log.warning("%s", line)

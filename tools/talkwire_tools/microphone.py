@@ -45,8 +45,7 @@ def record_voice(device: str | None, channel: int | None, most_s: float) -> Floa
                 if found := int(np.count_nonzero(vad.process(parts[-1])[:, 1] == SPEECH)):
                     speech, last_speech = speech + found, heard
                 advance(speech, round(ENOUGH_SPEECH_S * RATE))
-                if speech >= ENOUGH_SPEECH_S * RATE or heard >= min(
-                    most_s * RATE, last_speech + _GIVE_UP_S * RATE
-                ):
+                gone_quiet = heard - last_speech >= _GIVE_UP_S * RATE
+                if speech >= ENOUGH_SPEECH_S * RATE or gone_quiet or heard >= most_s * RATE:
                     break
     return np.concatenate(parts)

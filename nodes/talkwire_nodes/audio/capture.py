@@ -19,6 +19,7 @@ from talkwire_nodes.dsp.resample import MAX_RATE, MIN_RATE, Resampler
 
 _MUTED_S = 5
 _MOST_DRIFT = 1e-3
+"""The share by which a device's clock may run slower than the system's."""
 _POLL_S = 0.1
 _log = logging.getLogger(__name__)
 
@@ -169,5 +170,5 @@ class CaptureNode(node.Source):
             self._zeros_s = -math.inf  # it works, and a noise gate may give zeros later
         self._zeros_s += devices.BLOCK_S
         if self._zeros_s >= _MUTED_S:
-            self._zeros_s = -math.inf
+            self._zeros_s = -math.inf  # so that it warns only once
             _log.warning("'%s' gives only silence; is it muted, or is access denied?", self._device.name)

@@ -68,9 +68,8 @@ class AudioFile:
     """
 
     def __init__(self, path: str | Path, channel: int | None = None, raw_rate: int | None = None) -> None:
-        from talkwire_nodes.audio.decoding import (
-            Decoding,  # PyAV is slow to import, and live audio needs none
-        )
+        # Here, because PyAV is slow to import and live audio does not need it.
+        from talkwire_nodes.audio.decoding import Decoding
 
         self.name = "standard input" if str(path) == "-" else str(path)
         self._channel = channel

@@ -13,10 +13,12 @@ _PERIOD_S = 0.5
 _PERIODS = 20
 """The worst lateness of each of this many periods is remembered."""
 _SETTLE_S = 1.0
+"""The speed is set so as to remove an error in the delay over this time."""
 _MOST_SPEED_CHANGE = 0.01  # a sixth of a semitone
 _PAUSE_LEVEL = 0.03  # 30 dB under recent peaks
 _PEAK_MEMORY_S = 3.0
 _PAUSE_EXCESS_S = 0.015
+"""Pauses are shortened while the delay is more than this over its aim."""
 _MOST_HELD_S = 5.0
 _MOST_GAP_S = 2.0
 _SMOOTH_S = 0.002
@@ -127,7 +129,7 @@ class JitterBuffer:
         if missing:  # only as much as puts the next block on time
             early_s = self._usual_s + self._margin_s - (lateness_s - length_s) - held_s
             return samples[: round(max(0.0, early_s) * self._rate)]
-        self._note(lateness_s, now_s)
+        self._note_lateness(lateness_s, now_s)
         if dry:
             self._append(np.zeros(round(self._margin_s * self._device_rate), np.float32))
             held_s += self._margin_s
@@ -146,7 +148,7 @@ class JitterBuffer:
             return samples[round((excess_s - _PAUSE_EXCESS_S / 2) * self._rate) :]
         return samples
 
-    def _note(self, lateness_s: float, now_s: float) -> None:
+    def _note_lateness(self, lateness_s: float, now_s: float) -> None:
         """One stall says little about the next, so the worst period is left out."""
         period = int(now_s / _PERIOD_S)
         if period == self._period:
@@ -169,9 +171,8 @@ class JitterBuffer:
 
     def _skip(self, seconds: float) -> None:
         with self._lock:
-            self.skipped_s += (
-                sum(map(len, self._remove(round(seconds * self._device_rate)))) / self._device_rate
-            )
+            skipped = self._remove(round(seconds * self._device_rate))
+            self.skipped_s += sum(map(len, skipped)) / self._device_rate
             self._spliced = True
 
     def _remove(self, count: int) -> list[Floats]:

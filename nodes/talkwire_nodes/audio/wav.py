@@ -81,8 +81,9 @@ class Wav:
         if not audio_ends(source, self._order):
             yield from source.pieces()
         while not SIGNATURE.match(source.peek(SIGNATURE_BYTES)) and (chunk := self._next_chunk()):
-            source.skip(chunk[1])
-            if chunk[1] % 2 and source.peek(1) == b"\0":
+            _, size = chunk
+            source.skip(size)
+            if size % 2 and source.peek(1) == b"\0":
                 source.skip(1)
 
     def _parse_format(self) -> tuple[int, Pcm | None]:

@@ -5,7 +5,7 @@ import logging
 import math
 from collections import deque
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from msgspec import Meta
@@ -19,6 +19,13 @@ from talkwire_nodes.speaker.store import Store
 from talkwire_nodes.speaker.store.enrol import normal_name
 
 _log = logging.getLogger(__name__)
+
+
+class _Decision(NamedTuple):
+    """Whether audio passes, from the sample `first` on. A later decision overrides an earlier one."""
+
+    first: int
+    passes: bool
 
 
 class GateNode(node.Node):
@@ -60,8 +67,7 @@ class GateNode(node.Node):
         self._rate = self.stream.format.rate
         self._delay = round(self.settings.delay_s * self._rate)
         self._audio: deque[Block] = deque()
-        self._rulings: deque[tuple[int, bool]] = deque()
-        """A sample, and whether audio passes from there on. A later ruling overrides an earlier one."""
+        self._decisions: deque[_Decision] = deque()
         self._settled = 0
 
     def process(self, port: str, block: Block) -> None:
@@ -71,7 +77,7 @@ class GateNode(node.Node):
         else:
             for event in block.data:
                 if event["type"] == "speaker":
-                    self._rule(event)
+                    self._decide(event)
                     self._check_enrolled(event)
             self._settled = max(self._settled, block.position * self._rate // RATE - self._delay)
         self._release(self._settled)
@@ -83,14 +89,14 @@ class GateNode(node.Node):
         """Audio and events carry their own positions, and the scorer has closed the turn."""
         self._release(stream.start)
 
-    def _rule(self, event: Event) -> None:
+    def _decide(self, event: Event) -> None:
         """A verdict reaches back by the delay at most. Unless it is final, it stands until the next."""
         first = max(round(event["start"] * self._rate), round(event["time"] * self._rate) - self._delay)
         speaker = event["speaker"]
         passes = speaker is not None and (self._allow is None or speaker in self._allow)
-        self._rulings.append((first, passes))
+        self._decisions.append(_Decision(first, passes))
         if event["final"]:
-            self._rulings.append((max(first, round(event["end"] * self._rate)), False))
+            self._decisions.append(_Decision(max(first, round(event["end"] * self._rate)), False))
 
     def _check_enrolled(self, verdict: Event) -> None:
         """A speaker may be renamed or removed while the graph runs."""
@@ -109,11 +115,11 @@ class GateNode(node.Node):
 
     def _gated(self, position: int, samples: Floats) -> Floats:
         result = np.zeros_like(samples)
-        for first, passes in self._rulings:
+        for first, passes in self._decisions:
             if (begin := max(0, first - position)) < len(samples):
                 result[begin:] = samples[begin:] if passes else 0
-        while len(self._rulings) > 1 and self._rulings[1][0] <= position + len(samples):
-            self._rulings.popleft()
+        while len(self._decisions) > 1 and self._decisions[1].first <= position + len(samples):
+            self._decisions.popleft()
         return result
 
 

@@ -33,13 +33,13 @@ class Identifier:
         self, speakers: Store | Model, rate: int = RATE, *, channels: int = 1, threshold: float | None = None
     ) -> None:
         check_threshold(threshold)
-        self._format, self._converter = (rate, channels), Converter(rate, channels)
+        self._converter, self._channels = Converter(rate, channels), channels
         self._store = speakers if isinstance(speakers, Store) else None
         self._revision = self._store and self._store.revision()
         model = model_of(speakers)
         self._stages, self._tracker = front_end.stages(model.profile), Tracker(model, threshold)
         warm_up(model)
-        self.flush()
+        self.flush()  # an empty stream, which compiles the front end's kernels
 
     def process(self, chunk: Chunk) -> list[Event]:
         """The events that this audio completes. They do not depend on where the audio is cut into chunks.
@@ -61,7 +61,7 @@ class Identifier:
         self._follow_store()
         events = self._step(self._converter.flush(), last=True)
         events.append(end_event(self._converter.received, self._converter.rate))
-        self._converter = Converter(*self._format)
+        self._converter = Converter(self._converter.rate, self._channels)
         for stage in self._stages:
             stage.reset()
         self._tracker.reset()

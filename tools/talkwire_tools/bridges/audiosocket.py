@@ -16,7 +16,7 @@ _HEADER = struct.Struct(">BH")
 _HANG_UP, _CALL_ID, _DTMF, _AUDIO, _ERROR = 0x00, 0x01, 0x03, 0x10, 0xFF
 _RATES = dict(enumerate((8000, 12000, 16000, 24000, 32000, 44100, 48000, 96000, 192000), _AUDIO))
 _ERROR_BITS = {1: "the caller hung up", 2: "it could not forward a frame", 4: "it ran out of memory"}
-_SILENCE = _HEADER.pack(_AUDIO, 320) + bytes(320)
+_SILENCE = _HEADER.pack(_AUDIO, 320) + bytes(320)  # 20 ms at 8 kHz
 _GREETING_S = 5
 _QUIET_S = 0.5
 

@@ -6,6 +6,7 @@ import secrets
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import compress
 from typing import Any, cast
 
 import numpy as np
@@ -147,7 +148,7 @@ class _Command:
     def send(self, pcm: bytes, rate: int) -> None:
         self.relay.send(pcm, rate)
         if rate > 0 and pcm:
-            samples, size = np.frombuffer(pcm, "<i2"), 1 + rate // 50
+            samples, size = np.frombuffer(pcm, "<i2"), 1 + rate // 50  # about 20 ms
             for part in np.split(samples, range(size, len(samples), size)):
                 self._energies[int(self._heard_s / PIECE_S)] += float(part.var()) * len(part)
                 self._heard_s += len(part) / rate
@@ -159,13 +160,9 @@ class _Command:
         if not pieces:
             return []
         loudest = foreground_power(np.concatenate(pieces))
-        return [
-            turn
-            for turn, own in zip(self.turns, pieces, strict=True)
-            if is_foreground(
-                np.percentile(own, 70), loudest
-            )  # a turn may begin with the end of another's word
-        ]
+        # Not a turn's loudest piece, since a turn may begin with the end of another's word.
+        levels = [np.percentile(own, 70) for own in pieces]
+        return list(compress(self.turns, is_foreground(levels, loudest)))
 
     def _hear(self, event: Event | TalkwireError) -> None:
         if isinstance(event, TalkwireError):

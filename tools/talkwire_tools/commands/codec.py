@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from talkwire_nodes.codec.twc import Damage
 
 _MOST_SECONDS = 1e9
+_LISTED_DAMAGE = 5
 
 
 def encode(
@@ -68,7 +69,7 @@ def encode(
     if peak > 1.25:
         note(f"{audio.name}: peaks of {peak:.3g} times full scale were clipped; lower its level")
     seconds = writer.samples / codec_rate
-    rate_note = f" ({writer.bytes / 125 / seconds:.1f} kbit/s with framing)" if seconds else ""
+    rate_note = f" ({8 * writer.bytes / 1000 / seconds:.1f} kbit/s with framing)" if seconds else ""
     note(f"coded {seconds:.2f} s in {writer.bytes:,} bytes{rate_note}")
 
 
@@ -106,8 +107,9 @@ def decode(
     if reader.stray_bytes:
         note(f"{name}: ignored bytes that are no part of the recording")
     if reader.damage:
-        spans = [_describe(damage, rate) for damage in reader.damage[:5]]
-        spans += [f"{len(reader.damage) - 5} more places"] * (len(reader.damage) > 5)
+        spans = [_describe(damage, rate) for damage in reader.damage[:_LISTED_DAMAGE]]
+        if unlisted := len(reader.damage) - len(spans):
+            spans.append(f"{unlisted} more places")
         raise TalkwireError(
             f"{name} is damaged: {'; '.join(spans)}. All else was decoded; copy it again for the rest"
         )

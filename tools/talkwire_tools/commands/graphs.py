@@ -39,13 +39,8 @@ def run(
     from talkwire.runtime.launch import serve_external
     from talkwire_tools.runs import load_graph, parse_settings, require_speakers
 
-    given: dict[str, Any] = {
-        "bind": bind,
-        "scorer.threshold": threshold,
-        "device": device,
-        "channel": channel,
-    }
-    given |= {"connect": connect, "key": key, **parse_settings(settings)}
+    given: dict[str, Any] = {"bind": bind, "scorer.threshold": threshold, "device": device}
+    given |= {"channel": channel, "connect": connect, "key": key, **parse_settings(settings)}
 
     def load() -> "Graph":
         return load_graph(config, speakers, **given)

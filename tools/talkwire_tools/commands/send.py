@@ -94,10 +94,8 @@ def _graph(source: dict[str, Any], bitrate: float | None) -> "Graph":
     from talkwire.protocol import RATES
 
     speech_rates = [8000] if bitrate and bitrate < _WIDE_BAND_KBPS else [8000, 16000]
-    nodes = {
-        "source": source,
-        "resample": {"from": "source", "rate": speech_rates if bitrate or "device" in source else [*RATES]},
-    }
+    rates = speech_rates if bitrate or source["type"] == "capture" else [*RATES]
+    nodes = {"source": source, "resample": {"from": "source", "rate": rates}}
     if bitrate:
         nodes["encoder"] = {"from": "resample", "bitrate": bitrate}
     return Graph({"nodes": {**nodes, "report": {"from": [*nodes][-1]}}})
