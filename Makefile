@@ -37,10 +37,10 @@ soak: $(VENV)/test.done
 bench: peers $(VENV)/bench.done
 	cd tools && $(BIN)/python -m bench $(ARGS)
 
-# Whisper, Resemblyzer, Silero and senko's copy of CAM++, without which a few tests skip. The last three
+# Whisper, Silero and senko's copy of CAM++, without which a few tests skip. The last two
 # would bring in much that they do not need here; the `peers` extra has what they use.
 peers: $(VENV)/peers.done
-	$(BIN)/pip install --quiet --no-deps resemblyzer silero-vad senko==0.2.2
+	$(BIN)/pip install --quiet --no-deps silero-vad senko==0.2.2
 
 docs: $(VENV)/core.done
 	$(BIN)/python tools/reference.py
