@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from talkwire_tools.evaluation import suggest_threshold, windows
+from talkwire_tools.evaluation import held_out_rate, suggest_threshold, windows
 from voices import demo_store, json_lines, line  # noqa: F401
 
 
@@ -32,6 +32,32 @@ def test_without_strangers_each_speaker_stands_in_for_one(talkwire, demo_store, 
     done = talkwire("evaluate", recordings(tmp_path, Ada="Ada", Ben="Ben"), "--speakers", demo_store)
     assert "the right one in 100.0 %" in done.stdout and "left out in turn" in done.stdout
     assert "\nsuggested" in done.stdout and demo_store.read_bytes() == before
+
+
+def test_stand_ins_give_no_strangers_rate_and_lower_no_threshold(talkwire, demo_store, tmp_path):
+    top = recordings(tmp_path, Ada="Ada", Ben="Ben")
+    [summary] = json_lines(talkwire("evaluate", top, "--seconds", 0.5, "--speakers", demo_store, "--json"))
+    assert summary["stranger_trials"] >= 19
+    assert summary["suggested"]["threshold"] >= summary["current"]["threshold"]
+    assert summary["current"]["strangers_named"] is summary["suggested"]["strangers_named"] is None
+
+
+def test_a_folder_in_the_wrong_case_is_not_taken_for_a_stranger(talkwire, demo_store, tmp_path):
+    top = recordings(tmp_path, ada="Ada", Ben="Ben")
+    assert "only in case" in talkwire("evaluate", top, "--speakers", demo_store, status=2).stderr
+
+
+def test_evidence_about_strangers_is_counted_in_people():
+    distant = [[0.02] * 100]
+    assert suggest_threshold(distant * 4, 0.9) == 0.9 and suggest_threshold(distant * 4, 0.0) is None
+    assert suggest_threshold(distant * 19, 0.9) == 0.021
+    assert suggest_threshold(distant * 19, 0.9, lower=False) == 0.9
+    assert suggest_threshold([*distant * 19, [0.6]], 0.9) == 0.601
+
+
+def test_no_stranger_is_judged_at_a_threshold_that_they_helped_to_choose():
+    strangers = [[0.1], [0.2], [0.3], [0.95]]
+    assert suggest_threshold(strangers, 0.9) == 0.951 and held_out_rate(strangers, 0.9) == 0.25
 
 
 def test_a_suggested_threshold_lets_at_most_one_new_stranger_in_twenty_through():

@@ -1,18 +1,21 @@
 """How well a store's speakers are told apart, and from strangers, on labelled recordings."""
 
-import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from talkwire.frames import Floats
 from talkwire_nodes.outputs import whole_file
 
 STRANGERS_NAMED = 0.05
 """The share of strangers that a suggested threshold lets through."""
+ENOUGH_STRANGERS = round(1 / STRANGERS_NAMED) - 1
+"""Fewer people cannot show that a threshold lets so few through, however many trials each gives."""
+_THRESHOLDS = np.arange(1001) / 1000
 
 
 class Trial(NamedTuple):
@@ -20,6 +23,8 @@ class Trial(NamedTuple):
     """None for a stranger."""
     best: str
     confidence: float
+    person: str
+    """Who talked, enrolled or not."""
 
     def answer(self, threshold: float) -> str | None:
         return self.best if self.confidence >= threshold else None
@@ -37,17 +42,49 @@ def windows(blocks: Iterable[Floats], size: int) -> Iterator[Floats]:
         yield held
 
 
-def suggest_threshold(strangers: Sequence[float], default: float) -> float | None:
+def by_stranger(trials: Iterable[Trial]) -> list[list[float]]:
+    """The confidences of each stranger's trials."""
+    found = defaultdict(list)
+    for trial in trials:
+        if not trial.truth:
+            found[trial.person].append(trial.confidence)
+    return list(found.values())
+
+
+def suggest_threshold(strangers: Sequence[ArrayLike], default: float, lower: bool = True) -> float | None:
     """The lowest threshold, in thousandths, that a new stranger passes with a chance of `STRANGERS_NAMED`.
 
-    That is an order statistic of the strangers' confidences. Where there are too few to give it, the
-    suggestion is to refuse them all, and never to go below the default.
+    `strangers` has each person's confidences. One person's trials are much alike, so the evidence is counted
+    in people. With too few, or unless `lower`, it can only raise the `default`, and without a default there
+    is then no suggestion.
     """
-    if not strangers:
+    enough = lower and len(strangers) >= ENOUGH_STRANGERS
+    if not strangers or not (enough or default):
         return None
-    rank = math.ceil((len(strangers) + 1) * (1 - STRANGERS_NAMED))
-    above = min(1.0, math.floor(sorted(strangers)[min(rank, len(strangers)) - 1] * 1000 + 1) / 1000)
-    return above if rank <= len(strangers) else max(above, default)
+    return _threshold(_passing(strangers).sum(0), len(strangers), default, enough)
+
+
+def held_out_rate(strangers: Sequence[ArrayLike], default: float) -> float:
+    """The share of strangers' trials that pass, each person's at the threshold that the others suggest."""
+    passing, others = _passing(strangers), len(strangers) - 1
+    total, enough = passing.sum(0), len(strangers) >= ENOUGH_STRANGERS
+    thresholds = [_threshold(total - own, others, default, enough) for own in passing]
+    passed = [np.atleast_1d(own) >= threshold for own, threshold in zip(strangers, thresholds, strict=True)]
+    return float(np.concatenate(passed).mean())
+
+
+def _passing(strangers: Sequence[ArrayLike]) -> NDArray[np.float64]:
+    """[people, thresholds]: the share of each one's trials that pass."""
+    return np.array(
+        [1 - np.searchsorted(np.sort(own, None), _THRESHOLDS) / np.size(own) for own in strangers]
+    )
+
+
+def _threshold(passing: NDArray[np.float64], people: int, default: float, enough: bool) -> float:
+    """From the sum of the people's shares. With `enough`, it allows for one more, who always passes."""
+    allowed = max(0, STRANGERS_NAMED * (people + 1) - 1) if enough else STRANGERS_NAMED * people
+    lowest = float(_THRESHOLDS[passing <= allowed + 1e-9].min(initial=1))
+    return lowest if enough else max(lowest, default)
 
 
 def rates(trials: Sequence[Trial], threshold: float) -> dict[str, Any]:

@@ -42,6 +42,7 @@ def evaluate(
     store = Store(speakers)
     store.require_speakers()
     files = [(name, path) for top in folders for name, paths in by_speaker(top).items() for path in paths]
+    _check_spelling({name for name, _ in files}, {entry["name"] for entry in store.speakers()})
     if plot:
         if str(plot) == "-":
             raise TalkwireError("--plot needs the name of a file")
@@ -57,19 +58,25 @@ def evaluate(
             "no subfolder with speech is named after an enrolled speaker; see `speakers list`"
         )
     without_speech, stand_ins = judge.without_speech, len(own) == len(trials) and len(model.names) > 1
+    as_strangers = [trial for trial in trials if not trial.truth]
     for name in sorted({str(trial.truth) for trial in own})[:_MOST_STAND_INS] if stand_ins else ():
         theirs = [file for file in files if file[0] == name and file[1] not in judge.unreadable]
-        trials += judge.trials(store.model_without(name), theirs, f"{name} as a stranger")
-    strangers = [trial.confidence for trial in trials if not trial.truth]
-    suggested = evaluation.suggest_threshold(strangers, model.threshold)
+        as_strangers += judge.trials(store.model_without(name), theirs, f"{name} as a stranger")
+    strangers = evaluation.by_stranger(as_strangers)
+    # Stand-ins meet a smaller store than a stranger would, so they give no rate and lower no threshold.
+    suggested = evaluation.suggest_threshold(strangers, model.threshold, lower=not stand_ins)
+    at_suggested = None if suggested is None else evaluation.rates(trials, suggested)
+    if at_suggested and not stand_ins:
+        at_suggested["strangers_named"] = evaluation.held_out_rate(strangers, model.threshold)
     summary = {
         "trials": len(own),
         "without_speech": without_speech,
-        "stranger_trials": len(strangers),
+        "strangers": len(strangers),
+        "stranger_trials": len(as_strangers),
         "strangers_are_stand_ins": stand_ins,
         "top1": evaluation.share(trial.best == trial.truth for trial in own),
         "current": evaluation.rates(trials, threshold),
-        "suggested": None if suggested is None else evaluation.rates(trials, suggested),
+        "suggested": at_suggested,
         "speakers": {
             name: evaluation.share(trial.answer(threshold) == name for trial in own if trial.truth == name)
             for name in sorted({str(trial.truth) for trial in own})
@@ -84,6 +91,16 @@ def evaluate(
         evaluation.plot_confusion(trials, threshold, plot)
     if judge.unreadable:
         raise Exit(2)
+
+
+def _check_spelling(folders: set[str], enrolled: set[str]) -> None:
+    """An enrolled speaker who was taken for a stranger would spoil every figure."""
+    spellings = {name.casefold(): name for name in enrolled}
+    for folder in sorted(folders - enrolled):
+        if name := spellings.get(folder.casefold()):
+            raise TalkwireError(
+                f"the folder {folder} differs only in case from the speaker {name}; rename it"
+            )
 
 
 class _Judge:
@@ -111,10 +128,12 @@ class _Judge:
                     continue
                 self.without_speech += sum(verdict.best is None for verdict in verdicts)
                 truth = name if name in model.names else None
-                yield from (Trial(truth, v.best, v.confidence) for v in verdicts if v.best is not None)
+                yield from (Trial(truth, v.best, v.confidence, name) for v in verdicts if v.best is not None)
 
 
 def _in_words(summary: dict[str, Any]) -> Iterable[str]:
+    from talkwire_tools.evaluation import ENOUGH_STRANGERS
+
     def percent(share: float | None) -> str:
         return "-" if share is None else f"{100 * share:.1f} %"
 
@@ -125,7 +144,7 @@ def _in_words(summary: dict[str, Any]) -> Iterable[str]:
     who = (
         "enrolled speakers left out in turn, as strangers"
         if summary["strangers_are_stand_ins"]
-        else "strangers"
+        else f"strangers ({summary['strangers']} in all)"
     )
     yield f"{summary['trials']} trials of enrolled speakers and {summary['stranger_trials']} of {who}"
     if summary["without_speech"]:
@@ -137,5 +156,8 @@ def _in_words(summary: dict[str, Any]) -> Iterable[str]:
         if row := summary[label]:
             shares = "".join(f"{percent(row[key]):>9}" for key in ("right", "wrong", "unknown"))
             yield f"{label:10}{row['threshold']:10.3f}{shares}{percent(row['strangers_named']):>17}"
-    if not summary["suggested"]:
-        yield "to get a suggested threshold, add a subfolder with the voice of somebody who is not enrolled"
+    if summary["strangers_are_stand_ins"] or not summary["strangers"]:
+        yield "to measure how often strangers are named, add subfolders of people who are not enrolled"
+    if summary["strangers_are_stand_ins"] or summary["strangers"] < ENOUGH_STRANGERS:
+        what = "a threshold below the default" if summary["suggested"] else "a threshold"
+        yield f"it takes {ENOUGH_STRANGERS} different strangers to suggest {what}"
