@@ -15,6 +15,7 @@ from pulse import pulse  # noqa: F401
 from talkwire_nodes.audio.files import read_audio, to_pcm16
 from talkwire_nodes.speaker.identify import identify
 from talkwire_nodes.speaker.store import Store
+from talkwire_tools import demo_audio
 from talkwire_tools.daemon import local_daemon
 from voices import ENROLMENT, demo_store, json_lines, line  # noqa: F401
 
@@ -153,3 +154,28 @@ def test_a_daemon_s_speakers_are_changed_with_the_same_checks(talkwire, store, t
         talkwire("speakers", "remove", "Ada", "--connect", url)
         assert json_lines(talkwire("speakers", "list", "--json", "--connect", url)) == store.speakers()
     assert names(store) == ["Ben", "Cleo"]
+
+
+def test_a_conversation_a_call_or_a_second_spelling_needs_force(talkwire, store, tmp_path):
+    ada, cleo = (read_audio(ENROLMENT[name], 16000)[:160_000] for name in ("Ada", "Cleo"))
+    top, mine = tmp_path / "voices", ("--speakers", store.path)
+    put(top / "Call" / "a.wav", np.column_stack((ada, cleo)))
+    put(top / "Eve" / "a.opus", demo_audio.CONVERSATION.read_bytes())
+    put(top / "ben" / "a.wav", cleo)
+    with local_daemon(store.path) as url:
+        for where in (mine, ("--connect", url)):
+            said = talkwire("enroll", "--from", top, *where, status=2).stderr
+            assert "channels hold different voices" in said and "more than one voice" in said
+            assert "only in case from Ben" in said and names(store) == ["Ada", "Ben"]
+    talkwire("enroll", "--from", top, "--force", *mine)
+    assert names(store) == ["Ada", "Ben", "Call", "Eve", "ben"]
+
+
+def test_an_import_into_a_daemon_is_checked_too(talkwire, store, tmp_path):
+    other = Store(tmp_path / "other.db")
+    other.enroll({"Ada": ENROLMENT["Cleo"]})
+    with local_daemon(store.path) as url:
+        done = talkwire("speakers", "import", other.path, "--connect", url, status=2)
+        assert "does not sound like the Ada" in done.stderr and store.speakers()[0]["clips"] == 1
+        talkwire("speakers", "import", other.path, "--connect", url, "--force")
+    assert store.speakers()[0]["clips"] == 2

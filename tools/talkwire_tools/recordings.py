@@ -3,29 +3,19 @@
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-import numpy as np
-
 from talkwire.errors import TalkwireError
 from talkwire.frames import Floats
-from talkwire_nodes.audio.files import AudioFile
 from talkwire_nodes.dsp import RATE
 from talkwire_nodes.speaker.store import enrol
+from talkwire_nodes.speaker.store.sources import audio_files, entries, read_clip
 from talkwire_tools.terminal import note
-
-_AUDIO_SUFFIXES = {
-    *(".wav", ".wave", ".w64", ".rf64", ".flac", ".aif", ".aiff", ".aifc", ".au", ".snd", ".caf", ".sph"),
-    *(".mp3", ".ogg", ".oga", ".opus", ".m4a", ".mp4", ".aac", ".wma", ".webm", ".amr", ".3gp"),
-    *(".raw", ".pcm"),
-}
 
 
 def by_speaker(folder: Path) -> dict[str, list[Path]]:
     """The audio files at any depth under each subfolder, by its name. Says what it leaves out."""
     found: dict[str, list[Path]] = {}
-    for entry in sorted(folder.iterdir()):
-        if _hidden(entry) or not (entry.is_dir() or _is_audio(entry)):
-            note(f"skipped {entry}: not audio")
-        elif not entry.is_dir():
+    for entry in entries(folder):
+        if not entry.is_dir():
             note(f"skipped {entry}: it is not in a folder named after its speaker")
         elif files := list(audio_files(entry)):
             found.setdefault(enrol.normal_name(entry.name), []).extend(files)
@@ -51,42 +41,17 @@ def with_folders_opened(arguments: Iterable[str]) -> list[str]:
     return files
 
 
-def audio_files(folder: Path) -> Iterator[Path]:
-    for entry in sorted(folder.iterdir()):
-        if _hidden(entry) or not (entry.is_dir() or _is_audio(entry)):
-            note(f"skipped {entry}: not audio")
-        elif not entry.is_dir():
-            yield entry
-        elif entry.is_symlink():
-            note(f"skipped {entry}: a link to a folder")
-        else:
-            yield from audio_files(entry)
-
-
-def _hidden(path: Path) -> bool:
-    return path.name.startswith(".") or path.name in ("__MACOSX", "@eaDir")
-
-
-def _is_audio(path: Path) -> bool:
-    """Also true of a file that only claims to be, so that its fault is reported and not passed over."""
-    if path.suffix.lower() in _AUDIO_SUFFIXES:
-        return True
-    if not path.is_file():
-        return False
-    try:
-        AudioFile(path).close()
-    except TalkwireError:
-        return False
-    return True
-
-
 class Recordings(Mapping[str, list[Floats]]):
     """Each speaker's files as enrolment clips, read on demand. One that cannot be read is reported."""
 
     def __init__(
-        self, files: Mapping[str, list[Path]], channel: int | None = None, raw_rate: int | None = None
+        self,
+        files: Mapping[str, list[Path]],
+        channel: int | None = None,
+        raw_rate: int | None = None,
+        force: bool = False,
     ) -> None:
-        self._files, self._channel, self._raw_rate = files, channel, raw_rate
+        self._files, self._channel, self._raw_rate, self._force = files, channel, raw_rate, force
         self.read: dict[str, list[Path]] = {}
         """For each speaker who has been asked for, the file of each clip."""
         self.failed = False
@@ -101,7 +66,7 @@ class Recordings(Mapping[str, list[Floats]]):
         clips: dict[Path, Floats] = {}
         for path in self._files[name]:
             try:
-                clips[path] = self._clip(path)
+                clips[path] = read_clip(path, self._channel, self._raw_rate, self._force)
             except TalkwireError as error:
                 if len(self._files[name]) == 1:
                     raise
@@ -110,13 +75,3 @@ class Recordings(Mapping[str, list[Floats]]):
             enrol.check_length(name, sum(map(len, clips.values())) / RATE)
         self.read[enrol.normal_name(name)] = list(clips)
         return list(clips.values())
-
-    def _clip(self, path: Path) -> Floats:
-        parts, length = [np.empty(0, np.float32)], 0
-        with AudioFile(path, self._channel, self._raw_rate) as file:
-            enrol.check_length(file.name, (file.frames or 0) / file.rate)
-            for block in file.blocks(rate=RATE):
-                parts.append(block)
-                length += len(block)
-                enrol.check_length(file.name, length / RATE)
-        return np.concatenate(parts)

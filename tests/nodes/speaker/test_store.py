@@ -1,3 +1,4 @@
+import functools
 import os
 import shutil
 import sqlite3
@@ -18,6 +19,7 @@ from talkwire_nodes.dsp.resample import Resampler
 from talkwire_nodes.speaker.identify import identify
 from talkwire_nodes.speaker.store import Store
 from talkwire_nodes.speaker.store.file import Clip
+from talkwire_nodes.speaker.store.removals import being_removed
 from talkwire_tools import demo_audio
 
 FROZEN = Path(__file__).with_name("store-version-1.db")
@@ -110,8 +112,8 @@ def test_audio_is_kept_at_any_level(voices, gain):
         (lambda x: x[:0], "silent"),
         (lambda x: np.append(x, np.nan), "NaN"),
         (lambda x: x * 1e30, "out of range"),
-        (lambda x: np.stack([x, x], 1), "mono floating-point"),
-        (lambda x: (x * 32767).astype(np.int16), "mono floating-point"),
+        (lambda x: np.stack([x, x])[None], "shape"),
+        (lambda x: x.astype(np.complex64), "complex"),
         (lambda x: x[20000:20100], "no speech"),
         (lambda x: x[:32000], r"only \d.\d s of speech; it needs \d.\d s more"),
         (lambda x: np.clip(30 * x, -1, 1), "clipped"),
@@ -319,3 +321,141 @@ def test_the_frozen_version_1_store_opens_whole(tmp_path, turns):
         if profile:
             store.retrain(profile)
         assert [identify(store.model(), turns[name]).best for name in ("Ada", "Ben")] == ["Ada Zoë", "Ben"]
+
+
+@pytest.mark.parametrize("file", ["standard.db", "paper.db", FROZEN.name])
+def test_a_released_store_is_trained_again_and_the_command_says_so(talkwire, request, tmp_path, file):
+    released = FROZEN
+    if file != FROZEN.name:
+        released = request.getfixturevalue("corpus").parent / "released" / "c21ae42" / file
+    if not released.exists():
+        pytest.skip("needs the stores of release 0.1.0 in ../shared/released")
+    store = Store(shutil.copyfile(released, tmp_path / file))
+    before, stale = store.speakers(), store.profile == "standard"
+    if file == FROZEN.name:
+        sql(store, "UPDATE settings SET profile = 'standard'")
+        stale = True
+    done = talkwire("identify", demo_audio.CONVERSATION, "--speakers", store.path)
+    assert ("again from their audio" in done.stderr) == stale
+    assert sql(store, "SELECT model_version FROM settings") == [(store.model().version,)]
+    assert store.speakers() == before
+    assert all(identify(store.model(), clips).best == name for name, clips in store.voices())
+
+
+def test_a_change_to_an_old_store_says_that_everybody_is_trained(store, voices, caplog):
+    sql(store, "UPDATE settings SET model_version = 1")
+    with caplog.at_level("INFO"):
+        store.enroll({"Cleo": voices["Cleo"]})
+    assert caplog.text.count("again from their audio") == 1
+
+
+def test_a_stored_voice_without_speech_leaves_the_others_usable(store, voices, turns, caplog):
+    hum = Clip.of(np.sin(np.arange(80_000, dtype=np.float32) / 20), 5.0)
+    change = f"exponent = {hum.exponent}, crc32 = {hum.crc32}, pcm = x'{hum.pcm.hex()}'"
+    sql(store, f"UPDATE clips SET {change} WHERE id = 1")
+    sql(store, "UPDATE settings SET model_version = 1")
+    assert identify(store.model(), turns["Ben"]).speaker == "Ben" and "Ada is never named" in caplog.text
+    revision = store.revision()
+    assert store.model().names == ("Ben",) and store.revision() == revision
+    store.enroll({"Cleo": voices["Cleo"]})
+    assert names(store) == ["Ada", "Ben", "Cleo"] and store.model().names == ("Ben", "Cleo")
+    store.enroll({"Ada": voices["Ada"]})
+    assert identify(store.model(), turns["Ada"]).speaker == "Ada"
+
+
+def test_a_store_that_was_saved_with_an_unknown_keyword_opens_again(store, pair):
+    sql(store, """UPDATE settings SET options = '{"overwrite": true, "rate": "8000"}'""")
+    assert same_model(store, Store(pair))
+    store.retrain()
+    assert sql(store, "SELECT options FROM settings") == [("{}",)]
+
+
+@pytest.mark.parametrize("change", ["remove", "replace", "mirror"])
+def test_erasing_succeeds_and_is_whole_with_no_room_to_shrink_the_file(
+    store, pair, voices, monkeypatch, caplog, change
+):
+    class NearlyFull(sqlite3.Connection):
+        def execute(self, statement, *values):
+            if statement == "VACUUM":
+                error = sqlite3.OperationalError("database or disk is full")
+                error.sqlite_errorcode = sqlite3.SQLITE_FULL
+                raise error
+            return super().execute(statement, *values)
+
+    store.rename("Ada", "Ada Lovelace")
+    [(adas,), (bens,)] = sql(store, "SELECT pcm FROM clips")
+    pieces = [piece for at in range(0, len(adas) - 48, 2000) if (piece := adas[at : at + 48]) not in bens]
+    monkeypatch.setattr(sqlite3, "connect", functools.partial(sqlite3.connect, factory=NearlyFull))
+    if change == "remove":
+        store.remove("Ada Lovelace")
+    elif change == "replace":
+        store.enroll({"Ada Lovelace": voices["Cleo"]}, replace=True)
+    else:
+        store.copy_from(Store(pair), ["Ben"], replace=True)
+    left = store.path.read_bytes()
+    assert (b"Lovelace" in left) == (change == "replace") and "the disk is full" in caplog.text
+    assert not any(piece in left for piece in pieces if any(piece))
+
+
+def test_a_mirror_announces_whom_it_erases_before_it_trains(store, pair):
+    seen = set()
+    store.copy_from(
+        Store(pair), ["Ben"], True, lambda done, total: seen.add(being_removed(store.path, ["Ada", "Ben"]))
+    )
+    assert seen == {frozenset({"Ada"})} and list(store.path.parent.iterdir()) == [store.path]
+
+
+def test_files_and_folders_are_enrolled_singly_or_in_lists(tmp_path, pair):
+    store = Store(tmp_path / "paths.db")
+    store.enroll({"Ada": str(demo_audio.ENROL / "Ada"), "Ben": [demo_audio.ENROL / "Ben" / "sentences.opus"]})
+    assert store.speakers() == Store(pair).speakers() and same_model(store, Store(pair))
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda x: x.astype(np.float64),
+        lambda x: [(x * 32767).astype(np.int16)],
+        lambda x: (np.column_stack((x, -x)) * 2.0**30).astype(np.int32),
+        lambda x: (x * 32767).astype("<i2").tobytes(),
+    ],
+)
+def test_arrays_are_enrolled_at_their_own_rate(store, voices, turns, convert):
+    [report] = store.enroll({"Cleo": convert(Resampler(16000, 48000)(voices["Cleo"]) / 2)}, rate=48_000)
+    assert report["audio_s"] == pytest.approx(len(voices["Cleo"]) / 16000, abs=0.01)
+    assert identify(store.model(), turns["Cleo"]).speaker == "Cleo"
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda store, x: store.enroll({"Cleo": x}, "paper", overwrite=True), "unknown keyword `overwrite`"),
+        (lambda store, x: store.retrain(overwrite="yes"), "unknown keyword `overwrite`"),
+        (lambda store, x: store.retrain(encoder="a.onnx"), "only for the committee"),
+        (lambda store, x: store.retrain("committee", encoder=3), "text or a path"),
+        (lambda store, x: store.retrain("fast"), "no profile 'fast'"),
+        (lambda store, x: store.retrain("paper", "a.onnx"), "a function"),
+        (lambda store, x: store.enroll("Cleo", x), "names and their audio"),
+        (lambda store, x: store.enroll({7: x}), "name is text"),
+        (lambda store, x: store.enroll({"Cleo": None}), "Cleo: "),
+        (lambda store, x: store.enroll({"Cleo": []}), "no usable audio"),
+        (lambda store, x: store.enroll({"Cleo": "missing.wav"}), "missing.wav"),
+        (lambda store, x: store.enroll({"Cleo": x}, rate=0), "Hz"),
+        (lambda store, x: store.remove(["Ada"]), "name is text"),
+        (lambda store, x: store.rename("Ada", None), "name is text"),
+        (lambda store, x: store.model_without(None), "name is text"),
+        (lambda store, x: list(store.voices(3)), "list of names"),
+        (lambda store, x: store.copy_from("other.db"), "expected a Store"),
+        (lambda store, x: Store(3), "path of a speaker store"),
+    ],
+)
+def test_a_bad_argument_is_named_and_changes_nothing(store, pair, voices, call, cause):
+    with pytest.raises(TalkwireError, match=cause):
+        call(store, voices["Cleo"])
+    assert store.path.read_bytes() == pair.read_bytes()
+
+
+def test_one_speaker_s_damaged_audio_does_not_stop_a_newcomer(store, voices):
+    sql(store, "UPDATE clips SET pcm = x'0000' WHERE id = 1")
+    store.enroll({"Cleo": voices["Cleo"]})
+    assert store.model().names == ("Ada", "Ben", "Cleo")

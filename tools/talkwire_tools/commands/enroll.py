@@ -35,7 +35,9 @@ def enroll(
         Path | None, Option("--from", metavar="DIR", help="Enrol each subfolder under its name.")
     ] = None,
     replace: Annotated[bool, Option("--replace", help="Erase the speaker's earlier audio.")] = False,
-    force: Annotated[bool, Option("--force", help="Take clipped audio, or a voice like another's.")] = False,
+    force: Annotated[
+        bool, Option("--force", help="Take clipped or noisy audio, or what seems to mix people up.")
+    ] = False,
     profile: ProfileOption = None,
     encoder: Encoder = None,
     seconds: Annotated[
@@ -51,7 +53,8 @@ def enroll(
 ) -> None:
     """Teach Talkwire a voice, from files or the microphone."""
     from talkwire_nodes.speaker.store import Store, enrol
-    from talkwire_tools.recordings import Recordings, audio_files, by_speaker
+    from talkwire_nodes.speaker.store.sources import audio_files
+    from talkwire_tools.recordings import Recordings, by_speaker
 
     if [bool(files), mic, folder is not None].count(True) != 1 or (name is None) != (folder is not None):
         raise TalkwireError("say `enroll NAME FILE...`, `enroll NAME --mic` or `enroll --from DIR`")
@@ -64,7 +67,7 @@ def enroll(
         paths = {
             name: [file for path in files or () for file in (audio_files(path) if path.is_dir() else [path])]
         }
-    recordings = Recordings(paths, channel, rate)
+    recordings = Recordings(paths, channel, rate, force)
 
     def refused(error: TalkwireError) -> None:
         note(error)
@@ -105,7 +108,7 @@ def enroll(
         raise Exit(2)
 
 
-def model_options(encoder: str | None) -> dict[str, str]:
+def model_options(encoder: str | None) -> dict[str, Any]:
     """A file is remembered by its absolute path, so that the store works from any folder."""
     if encoder is None:
         return {}

@@ -14,6 +14,7 @@ from talkwire_tools.terminal import check_output, note, progress, result, result
 
 speakers = Typer(help="List, remove, rename, retrain, export or import speakers.", no_args_is_help=True)
 Names = Annotated[list[str] | None, Argument(metavar="[NAME...]", help="Default: everybody.")]
+DespiteLikeness = Annotated[bool, Option("--force", help="Go ahead although it seems to mix people up.")]
 
 
 @contextmanager
@@ -60,10 +61,19 @@ def remove(
 
 
 @speakers.command()
-def rename(old: str, new: str, store: Speakers = None, connect: Connect = None, key: Key = None) -> None:
+def rename(
+    old: str,
+    new: str,
+    force: DespiteLikeness = False,
+    store: Speakers = None,
+    connect: Connect = None,
+    key: Key = None,
+) -> None:
     """Give a speaker another name."""
+    if force and connect:
+        raise TalkwireError("a daemon's speaker is renamed with --force on its own machine, with --speakers")
     with _roster(store, connect, key) as roster:
-        roster.rename(old, new)
+        roster.rename(old, new, **({"force": True} if force else {}))
     result(f"renamed {old} to {new}")
 
 
@@ -106,6 +116,7 @@ def import_(
     file: Annotated[Path, Argument(metavar="FILE", help="An export, or any speaker store.", exists=True)],
     names: Names = None,
     replace: Annotated[bool, Option("--replace", help="Erase all that is not in the file.")] = False,
+    force: DespiteLikeness = False,
     store: Speakers = None,
     connect: Connect = None,
     key: Key = None,
@@ -116,12 +127,13 @@ def import_(
     source = Store(file)
     if connect:
         with daemon(connect, key, store) as client:
-            copied = []
+            enrolled, copied = {entry["name"] for entry in client.speakers()}, []
+            force = force or replace or not enrolled  # nobody is left to be mixed up with
             for name, clips in source.voices(names or ()):
-                copied.append(client.enroll(name, clips, replace=replace, force=True)["name"])
-            for name in {entry["name"] for entry in client.speakers()} - set(copied) if replace else ():
+                copied.append(client.enroll(name, clips, replace=replace, force=force)["name"])
+            for name in enrolled - set(copied) if replace else ():
                 client.remove(name)
     else:
         with progress("importing") as advance:
-            copied = Store(store).copy_from(source, names or (), replace, advance)
+            copied = Store(store).copy_from(source, names or (), replace, advance, force)
     result(f"imported {len(copied)} from {file}")

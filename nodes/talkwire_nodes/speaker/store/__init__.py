@@ -1,7 +1,7 @@
 """The enrolled speakers: their audio, and the model that is trained from it."""
 
-import logging
-from collections.abc import Callable, Collection, Iterator, Sequence
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -11,32 +11,34 @@ import platformdirs
 
 from talkwire.errors import TalkwireError
 from talkwire.frames import Floats
-from talkwire_nodes.speaker.model import Model, Progress, Voices
+from talkwire_nodes.speaker.model import Model, Progress
 from talkwire_nodes.speaker.profiles import Profile, model_class
-from talkwire_nodes.speaker.store import enrol, removals
-from talkwire_nodes.speaker.store.file import Recipe, Tables, compact, transaction
+from talkwire_nodes.speaker.store import enrol, removals, training
+from talkwire_nodes.speaker.store.file import Tables, transaction
+from talkwire_nodes.speaker.store.sources import Source, clips_of
+from talkwire_nodes.speaker.store.training import quiet
+from talkwire_nodes.speaker.store.voice_checks import Roster
 
-_log = logging.getLogger(__name__)
 _models_in_use: WeakValueDictionary[tuple[Path, tuple[int, ...]], Model] = WeakValueDictionary()
-
-
-def _quiet(done: int, total: int) -> None:
-    pass
 
 
 class Store:
     """One SQLite file, by default in the user's data folder. A missing file is an empty store.
 
     Each method is one transaction, and any thread or process may call it. Readers see the old store until a
-    change, training included, is complete.
+    change, training included, is complete. Bad input raises a TalkwireError, and changes nothing.
     """
 
     def __init__(self, path: Path | str | None = None) -> None:
+        """`path` is the store's file, which the first enrolment creates."""
+        if path is not None and (not isinstance(path, str | os.PathLike) or "\0" in str(path)):
+            raise TalkwireError(f"expected the path of a speaker store, found {path!r}")
         default = platformdirs.user_data_path("talkwire", appauthor=False) / "speakers.db"
         self.path = default if path is None else Path(path).expanduser()
 
     @property
     def profile(self) -> Profile:
+        """The profile that the speakers are trained for."""
         with transaction(self.path) as tables:
             return tables.recipe.profile
 
@@ -54,10 +56,9 @@ class Store:
             return [tables.summary(name) for name in tables]
 
     def voices(self, names: Sequence[str] = ()) -> Iterator[tuple[str, list[Floats]]]:
-        """The name and enrolment clips of the named speakers, or of all, read one speaker at a time."""
+        """The name and the enrolment clips, at 16 kHz, of those in `names` or of all, read one at a time."""
         self.require_speakers()
-        self._require(names)
-        for name in names or [entry["name"] for entry in self.speakers()]:
+        for name in self._require(names) or [entry["name"] for entry in self.speakers()]:
             with transaction(self.path) as tables:
                 clips = tables[_enrolled(tables, name)]
             yield name, clips
@@ -74,136 +75,176 @@ class Store:
 
     def _load_or_train(self) -> Model:
         with transaction(self.path) as tables:
-            if model := _load(tables):
+            if model := training.load_or_announce(tables):
                 return model
             # Two releases that share a store must not take turns at rewriting it.
             rewrite = len(tables) and tables.model_version <= model_class(tables.recipe.profile).version
         if rewrite:
-            _log.info("training the speakers in %s again, for this release", self.path)
             with suppress(TalkwireError), transaction(self.path, write=True) as tables:  # it may be read-only
-                return _load(tables) or _train(tables, tables.recipe, None, _quiet)
+                return training.load(tables) or training.train_and_save(tables, tables.recipe, None)
         with transaction(self.path) as tables:
-            return model_class(tables.recipe.profile).train(tables, _quiet, None, **tables.recipe.options)
+            return training.train(tables, tables.recipe, None)
 
     def model_without(self, name: str) -> Model:
-        """The model as it would be if this speaker were a stranger. The store does not change."""
+        """The model as it would be if the speaker `name` were a stranger. The store does not change."""
         with transaction(self.path) as tables:
-            kept = _load(tables)
-            tables.hide(_enrolled(tables, name))
-            return model_class(tables.recipe.profile).train(tables, _quiet, kept, **tables.recipe.options)
+            name = _enrolled(tables, name)
+            others = tables.only(other for other in tables if other != name)
+            return training.train(others, tables.recipe, training.load(tables))
 
     def enroll(
         self,
-        voices: Voices,
+        voices: Mapping[str, Source | Iterable[Source]],
         profile: Profile | None = None,
         *,
+        rate: int | None = None,
         replace: bool = False,
         force: bool = False,
-        progress: Progress = _quiet,
+        progress: Progress = quiet,
         refused: Callable[[TalkwireError], None] | None = None,
         **options: str,
     ) -> list[dict[str, Any]]:
-        """Add clips at 16 kHz to new or enrolled speakers, or with `replace` use them in place of the old.
+        """Add audio to new or enrolled speakers.
 
-        Returns each one's entry as in `speakers`, with `wanted_s`, the further speech that would help, and
-        `skipped`, a list of [clip's index, reason]. A voice that cannot be enrolled raises an error and
-        nothing changes; given `refused`, that gets the error and the others are enrolled. `force` takes
-        clipped audio, and a voice like another's. A new `profile` or `options` retrains everybody.
+        Args:
+            voices: For each name a file, a folder of files or an array, or a list of these. An array holds
+                integers or floats, and is mono or [n, channels].
+            profile: Retrain everybody for this profile. Unless set, the store keeps its own.
+            rate: Of arrays, bytes and `.raw` or `.pcm` files, in Hz. Unless set, arrays are at 16 kHz.
+            replace: Erase these speakers' earlier audio.
+            force: Take clipped or noisy audio, and audio or names that seem to mix people up.
+            progress: Told the steps done and the steps in all.
+            refused: Gets the error of each voice that cannot be enrolled, and the others are enrolled.
+                Without it, the first error is raised and nothing changes.
+            options: Those of the profile, such as the committee's `encoder`. New ones retrain everybody.
+
+        Returns:
+            Each one's entry as in `speakers`, with `wanted_s`, the further speech that would help, and
+            `skipped`, a list of [clip's index, reason]. Each file or array is a clip.
         """
+        if not isinstance(voices, Mapping):
+            raise TalkwireError(
+                f'expected names and their audio, as in {{"Ada": "ada.wav"}}, found {type(voices).__name__}'
+            )
+        _check_callbacks(progress, refused or quiet)
         with transaction(self.path, write=True) as tables:
-            recipe, before, reports = _recipe(tables, profile, options), list(tables), []
-            known = _load(tables) if recipe == tables.recipe else None
+            recipe, reports = training.recipe_for(tables, profile, options), []
+            known = training.load_or_announce(tables) if recipe == tables.recipe else None
+            roster = Roster(tables, known)
             for done, name in enumerate(voices):
                 progress(done, len(voices))
                 try:
+                    clips = clips_of(name, voices[name], rate, force)
                     with tables.all_or_nothing():
-                        reports.append(
-                            enrol.add(tables, name, voices[name], recipe.profile, known, replace, force)
-                        )
+                        reports.append(enrol.add(tables, name, clips, recipe.profile, roster, replace, force))
                 except TalkwireError as error:
                     if refused is None:
                         raise
                     refused(error)
             if reports:
-                kept = known and _without(known, [report["name"] for report in reports], recipe)
-                _train(tables, recipe, kept, progress)
-        if replace and any(report["name"] in before for report in reports):
-            compact(self.path)
+                kept = training.reusable(known, {report["name"] for report in reports}, recipe)
+                training.train_and_save(tables, recipe, kept, progress)
         return reports
 
     def remove(self, *names: str) -> None:
-        """Erase speakers' names, audio and part of the model from the file."""
-        self._require(names)
-        with ExitStack() as notices:
-            with transaction(self.path, write=True) as tables:
-                stored = {_enrolled(tables, name) for name in names}
-                notices.enter_context(removals.announced(self.path, stored))
-                kept = None
-                with suppress(TalkwireError):
-                    kept = _load(tables)
-                for name in stored:
-                    tables.remove(name)
-                # Erasing must work even where training cannot, as when the committee's encoder has gone.
-                tables.save_model(tables.recipe, 0, {})
-                with suppress(TalkwireError):
-                    _train(tables, tables.recipe, kept, _quiet)
-            compact(self.path)
+        """Erase the speakers in `names` from the file: names, audio and their part of the model."""
+        if not self._require(names):
+            return
+        with ExitStack() as notices, transaction(self.path, write=True) as tables:
+            stored = {_enrolled(tables, name) for name in names}
+            notices.enter_context(removals.announced(self.path, stored))
+            kept = None
+            with suppress(TalkwireError):
+                kept = training.load_or_announce(tables)
+            for name in stored:
+                tables.remove(name)
+            # Erasing must work even where training cannot, as when the committee's encoder has gone.
+            tables.save_model(tables.recipe, 0, {})
+            with suppress(TalkwireError):
+                training.train_and_save(tables, tables.recipe, kept)
 
-    def rename(self, old: str, new: str) -> None:
+    def rename(self, old: str, new: str, force: bool = False) -> None:
+        """Give the speaker `old` the name `new`. With `force`, it may differ from another only in case."""
         self._require([old])
         with transaction(self.path, write=True) as tables:
-            if (new := enrol.checked_name(new)) in tables:
+            old, new = _enrolled(tables, old), enrol.checked_name(new)
+            if new in tables:
                 raise TalkwireError(f"{new} is already enrolled; choose another name")
-            tables.rename(_enrolled(tables, old), new)
+            if not force:
+                enrol.check_case(new, (name for name in tables if name != old))
+            tables.rename(old, new)
 
-    def retrain(self, profile: Profile | None = None, progress: Progress = _quiet, **options: str) -> None:
-        """Train everybody afresh from their audio, for the same profile or another."""
+    def retrain(self, profile: Profile | None = None, progress: Progress = quiet, **options: str) -> None:
+        """Train everybody afresh from their audio.
+
+        Args:
+            profile: The profile to train for. Unless set, the store keeps its own.
+            progress: Told the steps done and the steps in all.
+            options: Those of the profile, such as the committee's `encoder`.
+        """
+        _check_callbacks(progress)
         self.require_speakers()
         with transaction(self.path, write=True) as tables:
-            _train(tables, _recipe(tables, profile, options), None, progress)
+            training.train_and_save(tables, training.recipe_for(tables, profile, options), None, progress)
 
     def copy_from(
-        self, source: "Store", names: Sequence[str] = (), replace: bool = False, progress: Progress = _quiet
+        self,
+        source: "Store",
+        names: Sequence[str] = (),
+        replace: bool = False,
+        progress: Progress = quiet,
+        force: bool = False,
     ) -> list[str]:
-        """Add the audio of the named speakers, or of all, from another store. Returns their names.
+        """Add speakers' audio from another store, and return their names.
 
-        With `replace`, they become the only speakers. Then, and when it is empty, this store takes the
-        source's profile too.
+        Args:
+            source: The other store.
+            names: The speakers to copy. Unless set, all.
+            replace: Make them the only speakers. Then, and when it is empty, this store takes the source's
+                profile too.
+            progress: Told the steps done and the steps in all.
+            force: Take voices and names that seem to be mixed up with those in this store.
         """
+        if not isinstance(source, Store):
+            raise TalkwireError(f"expected a Store to copy from, found {source!r}")
+        _check_callbacks(progress)
         source.require_speakers()
-        source._require(names)
+        names = source._require(names)
         if self.path.exists() and self.path.samefile(source.path):
             raise TalkwireError(f"{source.path} is the store itself; choose another file")
-        with transaction(self.path, write=True) as tables:
+        with ExitStack() as notices, transaction(self.path, write=True) as tables:
             with transaction(source.path) as theirs:
                 names = list(dict.fromkeys(_enrolled(theirs, name) for name in names or theirs))
-                erased = list(tables) if replace else []
-                for name in erased:
-                    tables.remove(name)
+                if replace:
+                    notices.enter_context(removals.announced(self.path, set(tables) - set(names)))
+                    for name in list(tables):
+                        tables.remove(name)
                 if len(tables):
-                    recipe, known = tables.recipe, _load(tables)
-                    kept = known and _without(known, names, recipe)
+                    recipe, known = tables.recipe, training.load_or_announce(tables)
+                    if not force:
+                        enrol.check_import(tables, theirs, names, Roster(tables, known))
+                    kept = training.reusable(known, set(names), recipe)
                 else:
-                    recipe, kept = theirs.recipe, _load(theirs)
+                    recipe, kept = theirs.recipe, training.load(theirs)
                 for name in names:
                     for clip in theirs.clips(name):
                         if name not in tables.owners(clip):
                             tables.add(enrol.checked_name(name), clip)
-            _train(tables, recipe, kept, progress)
-        if erased:
-            compact(self.path)
+            training.train_and_save(tables, recipe, kept, progress)
         return names
 
     def require_speakers(self) -> None:
+        """Raise a TalkwireError if nobody is enrolled."""
         with transaction(self.path) as tables:
             if not len(tables):
                 raise TalkwireError(f"nobody is enrolled in {self.path}; begin with `talkwire enroll`")
 
-    def _require(self, names: Sequence[str]) -> None:
-        """Checked as a reader first, so that a mistyped path or name creates no file."""
+    def _require(self, names: Iterable[str]) -> list[str]:
+        """The names as stored. Checked as a reader first, so that a mistyped path or name creates no file."""
+        if not isinstance(names, Iterable):
+            raise TalkwireError(f"expected a list of names, found {names!r}")
         with transaction(self.path) as tables:
-            for name in names:
-                _enrolled(tables, name)
+            return [_enrolled(tables, name) for name in ([names] if isinstance(names, str) else names)]
 
 
 def _enrolled(tables: Tables, name: str) -> str:
@@ -213,36 +254,7 @@ def _enrolled(tables: Tables, name: str) -> str:
     raise TalkwireError(f"nobody called {name} is enrolled; see `talkwire speakers list`")
 
 
-def _recipe(tables: Tables, profile: Profile | None, options: dict[str, str]) -> Recipe:
-    if profile in (None, tables.recipe.profile):
-        recipe = Recipe(tables.recipe.profile, tables.recipe.options | options)
-    else:
-        recipe = Recipe(profile, options)
-    if "encoder" in options and recipe.profile != "committee":
-        raise TalkwireError("an encoder is only for the committee profile; add --profile committee")
-    return recipe
-
-
-def _load(tables: Tables) -> Model | None:
-    """The stored model, unless it has to be trained again."""
-    kind = model_class(tables.recipe.profile)
-    if tables.model_version != kind.version:
-        return None
-    try:
-        return kind.load(list(tables), tables.arrays(), **tables.recipe.options)
-    except (ValueError, KeyError):
-        return None
-
-
-def _without(model: Model, changed: Collection[str], recipe: Recipe) -> Model:
-    """The model with speakers whose audio has changed under names that nobody can have, so none is reused."""
-    if set(changed).isdisjoint(model.names):
-        return model
-    names = [f"\0{name}" if name in changed else name for name in model.names]
-    return model.load(names, model.arrays(), **recipe.options)
-
-
-def _train(tables: Tables, recipe: Recipe, kept: Model | None, progress: Progress) -> Model:
-    model = model_class(recipe.profile).train(tables, progress, kept, **recipe.options)
-    tables.save_model(recipe, model.version, model.arrays())
-    return model
+def _check_callbacks(*callbacks: object) -> None:
+    for callback in callbacks:
+        if not callable(callback):
+            raise TalkwireError(f"expected a function for `progress` or `refused`, found {callback!r}")

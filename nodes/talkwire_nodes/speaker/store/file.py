@@ -1,12 +1,14 @@
 """The speaker store's SQLite format, which docs/speakers.md specifies. Every release must read version 1."""
 
+import copy
 import io
 import json
+import logging
 import os
 import sqlite3
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,8 +19,9 @@ from numpy.typing import NDArray
 from talkwire.errors import TalkwireError
 from talkwire.frames import Floats
 from talkwire_nodes.dsp import RATE
-from talkwire_nodes.speaker.profiles import Profile
+from talkwire_nodes.speaker.profiles import PROFILES, Profile
 
+_log = logging.getLogger(__name__)
 APPLICATION_ID = int.from_bytes(b"TWSP")
 VERSION = 1
 _TABLES = {
@@ -70,11 +73,15 @@ class Tables(Mapping[str, Sequence[Floats]]):
     """A store during one transaction. As a mapping, it reads each speaker's audio on demand."""
 
     def __init__(self, path: Path, connection: sqlite3.Connection) -> None:
-        self._path, self._run = path, connection.execute
+        self.path, self._run = path, connection.execute
+        self.erased = False
+        """Whether a speaker has been removed."""
         self._ids = dict(self._rows(tuple[str, int], "SELECT name, id FROM speakers ORDER BY id"))
         query = "SELECT profile, options, model_version FROM settings"
         [(profile, options, self.model_version)] = self._rows(tuple[Profile, str, int], query)
-        self.recipe = Recipe(profile, msgspec.json.decode(options, type=dict[str, str]))
+        # Release 0.1.0 saved any keyword that it was given.
+        saved, taken = msgspec.json.decode(options, type=dict[str, Any]), PROFILES[profile].options
+        self.recipe = Recipe(profile, {k: v for k, v in saved.items() if k in taken and isinstance(v, str)})
 
     def _rows(self, row: Any, query: str, *values: object) -> list[Any]:
         return msgspec.convert(self._run(query, values).fetchall(), list[row])
@@ -95,7 +102,7 @@ class Tables(Mapping[str, Sequence[Floats]]):
         query = "SELECT speech_s, exponent, crc32, pcm FROM clips WHERE speaker = ? ORDER BY id"
         clips = self._rows(Clip, query, self._ids[name])
         if any(zlib.crc32(c.pcm) != c.crc32 or len(c.pcm) % 2 or not -200 < c.exponent < 16 for c in clips):
-            raise TalkwireError(f"{self._path}: the audio of {name} is damaged; remove and enrol them again")
+            raise TalkwireError(f"{self.path}: the audio of {name} is damaged; remove and enrol them again")
         return clips
 
     def summary(self, name: str) -> dict[str, Any]:
@@ -114,12 +121,23 @@ class Tables(Mapping[str, Sequence[Floats]]):
         self._run("INSERT INTO clips VALUES (NULL, ?, ?, ?, ?, ?)", (self._ids[name], *clip))
 
     def remove(self, name: str) -> None:
+        """The audio is zeroed where it lies, since deleting one row can leave a copy of the next behind."""
+        self._run("UPDATE clips SET pcm = zeroblob(length(pcm)) WHERE speaker = ?", (self._ids[name],))
         self._run("DELETE FROM clips WHERE speaker = ?", (self._ids[name],))
         self._run("DELETE FROM speakers WHERE id = ?", (self._ids.pop(name),))
+        self.erased = True
 
-    def hide(self, name: str) -> None:
-        """Leave a speaker out of this mapping, but in the file."""
-        del self._ids[name]
+    def rewrite_names(self) -> None:
+        """Emptying the table zeroes its pages, with any copy of a removed name in their spare room."""
+        self._run("DELETE FROM speakers")
+        for name, number in self._ids.items():
+            self._run("INSERT INTO speakers VALUES (?, ?)", (number, name))
+
+    def only(self, names: Iterable[str]) -> "Tables":
+        """A view, for reading, that has just these speakers."""
+        view = copy.copy(self)
+        view._ids = {name: self._ids[name] for name in names}
+        return view
 
     def rename(self, old: str, new: str) -> None:
         self._run("UPDATE speakers SET name = ? WHERE id = ?", (new, self._ids[old]))
@@ -146,14 +164,14 @@ class Tables(Mapping[str, Sequence[Floats]]):
     @contextmanager
     def all_or_nothing(self) -> Iterator[None]:
         """Undo the changes to speakers that were made inside, if that raises a TalkwireError."""
-        ids = dict(self._ids)
+        before = dict(self._ids), self.erased
         self._run("SAVEPOINT part")
         try:
             yield
         except TalkwireError:
             self._run("ROLLBACK TO part")
             self._run("RELEASE part")
-            self._ids = ids
+            self._ids, self.erased = before
             raise
         self._run("RELEASE part")
 
@@ -163,24 +181,32 @@ def transaction(path: Path, write: bool = False) -> Iterator[Tables]:
     """Commits if the block ends without an error. To a reader, a missing file is an empty store."""
     if write:
         _create_private(path)
-    with _connect(path, write) as connection:
+    with _connect(path, write) as connection, ExitStack() as stack:
         connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
         if connection.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
             _check_format(path, connection)
-            yield _tables(path, connection)
-        elif write:
-            yield _tables(path, _lay_out(connection))
+            source = connection
         else:
-            with closing(sqlite3.connect(":memory:")) as empty:
-                yield _tables(path, _lay_out(empty))
+            source = _lay_out(
+                connection if write else stack.enter_context(closing(sqlite3.connect(":memory:")))
+            )
+        tables = _tables(path, source)
+        yield tables
+        if tables.erased:
+            tables.rewrite_names()
         connection.execute("COMMIT")
+    if tables.erased:
+        _compact(path)
 
 
-def compact(path: Path) -> None:
-    """Rewrite the file, so that no fragment of a deleted row stays in the spare room of a page."""
-    with _connect(path, write=True) as connection:
-        connection.execute("PRAGMA cache_spill = ON")
-        connection.execute("VACUUM")
+def _compact(path: Path) -> None:
+    """Give back the room of what was erased. That takes room itself, and the change stands without it."""
+    try:
+        with _connect(path, write=True) as connection:
+            connection.execute("PRAGMA cache_spill = ON")
+            connection.execute("VACUUM")
+    except TalkwireError as error:
+        _log.warning("the audio is erased, but the file could not be made smaller: %s", error)
 
 
 @contextmanager
