@@ -30,8 +30,8 @@ from talkwire_nodes.speaker.store.training import quiet
 
 ONE_VOICE = 0.6
 """The likeness that the parts of one person's recording nearly always reach."""
-SAME_PERSON_ODDS = 0.0
-"""The log odds below which audio is likelier a stranger's than the speaker's on another day or line."""
+SAME_PERSON_ODDS = -0.5
+"""The log odds against a stranger that a speaker's own take nearly always reaches, even by telephone."""
 TWIN = 0.7
 """The likeness that two people hardly ever reach, unless they share an accent and a way of recording."""
 _SURE_TWIN = 0.9
