@@ -27,9 +27,9 @@ WINDOWS = np.array((4, 7, 12, 24))
 """In steps of speech: 0.4 s for a quick name, up to 2.3 s for a sure one."""
 PATIENCE = 12
 """Steps after which a turn with no name is reported as unknown."""
-UNKNOWN, UNTOLD = -1, -2
+UNKNOWN, UNREPORTED = -1, -2
 """Labels that are no speaker's number: reported as unknown, and not yet reported."""
-_NAME_MARGINS = np.array((0.75, 0.25, 0, 0))
+_NAME_MARGINS = np.array((1.25, 0.5, 0, 0))
 """For each window, the log odds above the threshold at which it names a new speaker."""
 _LOSS_MARGINS = np.array((-np.inf, -3, -1.5, -0.75))
 """The same, below which it says that the named speaker has stopped."""
@@ -50,7 +50,7 @@ class Stop(NamedTuple):
 
 class Labels:
     def __init__(self, model: Model, threshold: float, streams: int) -> None:
-        self.speakers = np.full(streams, UNTOLD)
+        self.speakers = np.full(streams, UNREPORTED)
         self.since = np.zeros(streams, np.int64)
         """The number of the checkpoint at which each stream's turn began."""
         self._voiceprint = model.voiceprint
@@ -58,7 +58,9 @@ class Labels:
         odds = math.log(threshold / max(1 - threshold, 1e-9)) if threshold else _CLOSED_SET_ODDS
         self._limits = 1 / (1 + np.exp(-odds - np.stack((_NAME_MARGINS, _LOSS_MARGINS, _PRESENT_MARGINS))))
         if not threshold:  # somebody is always named, so only another's long lead ends a turn
-            self._limits[_LOSS] = 1e-300 * (WINDOWS >= PATIENCE)
+            self._limits[_LOSS] = np.where(
+                WINDOWS >= PATIENCE, np.finfo(float).tiny, 0
+            )  # 0 turns a window off
 
     def reset(self, stream: int) -> None:
         self.speakers, self.since = with_row(self.speakers, stream), with_row(self.since, stream)
@@ -66,7 +68,7 @@ class Labels:
 
     def begin(self, stream: int) -> None:
         """An utterance begins."""
-        self.speakers[stream], self.since[stream] = UNTOLD, 0
+        self.speakers[stream], self.since[stream] = UNREPORTED, 0
 
     def stops(self, streams: Ints, new: Checkpoints, judged: Judgement, sums: RunningSums) -> Iterator[Stop]:
         """Files the new checkpoints in `sums`, pausing after each that needs an event.
@@ -127,7 +129,7 @@ def _watch(
             named = best != label and best >= 0 and confidences[at] >= limits[_NAME, window]
             doubted = label >= 0 and steps == WINDOWS[window] and limits[_LOSS, window] > 0
             lost = doubted and (best != label or confidences[at] < limits[_LOSS, window])
-            if named or lost or (label == UNTOLD and steps >= PATIENCE):
+            if named or lost or (label == UNREPORTED and steps >= PATIENCE):
                 return entry, row, at
             if steps == number:
                 break

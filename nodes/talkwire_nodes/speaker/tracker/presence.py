@@ -14,25 +14,25 @@ from talkwire_nodes.dsp import RATE
 from talkwire_nodes.jit.kernel import kernel
 from talkwire_nodes.jit.state import with_fresh_row
 
-_SEATS = 6
+_SLOTS = 6
 _PRESENT_S = 60
 _FADING = 0.99  # at each step, so that a voiceprint is of about the last 10 s of the speaker's speech
-_EVEN, _SLOPE, _MOST = 0.2, 14.0, 2.5
+_EVEN, _SLOPE, _MOST = 0.3, 12.0, 2.5
 """The cosine from which the odds rise, its weight in log odds, and their bound. See train.speaker.tracker."""
 
 
 class Presence(NamedTuple):
-    """Each array has a row for each stream, and in it a seat for each speaker who is remembered."""
+    """Each array has a row for each stream, and in it a slot for each speaker who is remembered."""
 
     speakers: Ints
     until: Ints
-    """The sample position at which the seat is free again."""
+    """The sample position at which the slot is free again."""
     voiceprints: Floats
 
     @classmethod
     def of_nobody(cls, streams: int, size: int) -> "Presence":
-        speakers, until = np.zeros((2, streams, _SEATS), np.int64)
-        return cls(speakers, until, np.zeros((streams, _SEATS, size), np.float32))
+        speakers, until = np.zeros((2, streams, _SLOTS), np.int64)
+        return cls(speakers, until, np.zeros((streams, _SLOTS, size), np.float32))
 
     def without(self, stream: int) -> "Presence":
         """With an empty row for this stream."""
@@ -47,11 +47,11 @@ class Presence(NamedTuple):
 @kernel()
 def remember(presence: Presence, stream: int, speaker: int, voiceprint: Floats, position: int) -> None:
     """The speaker was named on the evidence alone. A newcomer replaces the one heard longest ago."""
-    seat, kept = _seat(presence, stream, speaker, position), np.float32(_FADING)
-    if seat < 0:
-        seat, kept = presence.until[stream].argmin(), np.float32(0)
-    presence.speakers[stream, seat], presence.until[stream, seat] = speaker, position + _PRESENT_S * RATE
-    known = presence.voiceprints[stream, seat]
+    slot, kept = _slot(presence, stream, speaker, position), np.float32(_FADING)
+    if slot < 0:
+        slot, kept = presence.until[stream].argmin(), np.float32(0)
+    presence.speakers[stream, slot], presence.until[stream, slot] = speaker, position + _PRESENT_S * RATE
+    known = presence.voiceprints[stream, slot]
     for i in range(len(known)):
         known[i] = kept * known[i] + voiceprint[i]
 
@@ -59,10 +59,10 @@ def remember(presence: Presence, stream: int, speaker: int, voiceprint: Floats, 
 @kernel(fastmath={"reassoc"})
 def bonus(presence: Presence, stream: int, speaker: int, voiceprint: Floats, position: int) -> float:
     """In log odds. In a profile without voiceprints, a speaker who is present always gets the whole of it."""
-    seat = _seat(presence, stream, speaker, position)
-    if seat < 0:
+    slot = _slot(presence, stream, speaker, position)
+    if slot < 0:
         return 0.0
-    known = presence.voiceprints[stream, seat]
+    known = presence.voiceprints[stream, slot]
     product = own = theirs = np.float32(0)
     for i in range(len(known)):
         product += known[i] * voiceprint[i]
@@ -79,8 +79,8 @@ def raised(confidence: float, log_odds: float) -> float:
 
 
 @kernel()
-def _seat(presence: Presence, stream: int, speaker: int, position: int) -> int:
-    for seat in range(_SEATS):
-        if presence.speakers[stream, seat] == speaker and presence.until[stream, seat] > position:
-            return seat
+def _slot(presence: Presence, stream: int, speaker: int, position: int) -> int:
+    for slot in range(_SLOTS):
+        if presence.speakers[stream, slot] == speaker and presence.until[stream, slot] > position:
+            return slot
     return -1
