@@ -18,7 +18,7 @@ def to_floats(audio: ArrayLike | bytes) -> Floats:
     `audio` is 16-bit little-endian PCM as bytes, or an array of shape [n] or [n, channels]. Floats have
     a full scale of 1, and integers of 8, 16 or 32 bits that of their type.
     """
-    array = _as_array(audio)
+    array = as_array(audio)
     if not (array.ndim == 1 or (array.ndim == 2 and 0 < array.shape[1] <= _MAX_CHANNELS)):
         raise TalkwireError(f"expected audio of shape [n] or [n, channels], found {list(array.shape)}")
     if array.dtype.kind == "f":
@@ -39,7 +39,7 @@ def check_level(samples: np.ndarray) -> None:
         raise TalkwireError(f"a sample is NaN or beyond {MAX_LEVEL:g}; full scale is 1")
 
 
-def _as_array(audio: ArrayLike | bytes) -> np.ndarray:
+def as_array(audio: ArrayLike | bytes) -> np.ndarray:
     try:
         if isinstance(audio, bytes | bytearray | memoryview):
             return np.frombuffer(bytes(audio), "<i2")

@@ -18,7 +18,9 @@ Clip = str | PathLike[str] | ArrayLike | bytes
 
 def load_clips(clips: Clip | Iterable[Clip], rate: int) -> list[Floats]:
     """One clip or several, each at the daemon's rate. `rate` is that of those that are not files."""
-    several = isinstance(clips, Iterable) and not isinstance(clips, str | bytes | bytearray | np.ndarray)
+    several = isinstance(clips, Iterable) and not isinstance(
+        clips, str | bytes | bytearray | memoryview | np.ndarray
+    )
     loaded = [_load(clip, rate) for clip in (clips if several else [clips])]  # type: ignore[union-attr, arg-type]
     if sum(map(len, loaded)) > MAX_ENROL_S * ENROL_RATE or len(loaded) > MAX_CLIPS:
         raise Refused("too_large", f"an enrolment may have {MAX_ENROL_S} s in {MAX_CLIPS} clips")

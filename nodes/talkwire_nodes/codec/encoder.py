@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from talkwire.errors import TalkwireError
 from talkwire.frames import Batch, Floats
+from talkwire.samples import as_array
 from talkwire_nodes.codec.coding import (
     MAX_BYTES,
     MAX_SAMPLES,
@@ -131,7 +132,7 @@ class Encoder:
 
     def process(self, samples: ArrayLike) -> list[bytes]:
         """The packets that these samples complete. Samples beyond full scale, which is 1, are clipped."""
-        array = np.asarray(samples)
+        array = as_array(samples)
         if array.ndim != 1 or (array.dtype.kind != "f" and array.size):
             raise TalkwireError(
                 f"expected mono float samples with a full scale of 1, found {array.dtype} {array.shape}"

@@ -145,6 +145,20 @@ def test_commands_at_once_and_in_a_row_each_get_their_own_speaker(proxy):
     }
 
 
+def test_commands_with_no_audio_start_each_get_their_own_speaker(proxy):
+    bare = [[m for m in command(line(name)) if not isinstance(m, AudioStart)] for name in ("Ada", "Ben")]
+    assert [reply.data["context"]["speaker"] for reply in ask(proxy.url, bare)] == ["Ada", "Ben"]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_faint_talker_who_goes_on_for_longer_does_not_hide_the_name(proxy, order):
+    television = np.tile(line("Cleo"), 2) * np.float32(0.03)
+    faint, alone = ask(
+        proxy.url, [command(np.concatenate([line("Ada"), television][::order])), command(0.03 * line("Ben"))]
+    )
+    assert [reply.data["context"]["speaker"] for reply in (faint, alone)] == ["Ada", "Ben"]
+
+
 def test_other_rates_widths_and_channels_are_named(proxy):
     wide = (np.stack([line("Ben", 48000)] * 2, 1) * 2**31).astype("<i4")
     [reply] = ask(proxy.url, [command(wide, rate=48000, width=4, channels=2)])

@@ -226,6 +226,7 @@ class _Session:
                     self._command.send(*_mono(AudioChunk.from_event(message)))
             elif self._command and AudioStop.is_type(message.type):
                 self._command.relay.close()
+            begun = begun and not AudioStop.is_type(message.type)
             asks = message.type == "describe" or (AudioStop.is_type(message.type) and bool(self._command))
             owed = self._owed or asks
             self._expect(True)  # a recogniser that stops reading has failed too
