@@ -20,7 +20,8 @@ class Identifier:
     It is ready when it has been made, so the first chunk waits for no compiler. Use it from one thread.
 
     Args:
-        speakers: A store, whose changes apply from the next chunk on; or a fixed model from `Store.model()`.
+        speakers: A store, or a fixed model from `Store.model()`. A change to a store applies from the first
+            chunk after it is complete.
         rate: The audio's sample rate in Hz.
         channels: The number of channels that bytes interleave. Arrays show their own.
         threshold: The confidence from which a speaker is named, from 0 to 1. By default the model's own.

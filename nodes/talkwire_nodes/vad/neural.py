@@ -92,7 +92,8 @@ def relative_levels(rows: Floats, streams: Ints, bounds: Ints, memory: Floats) -
     """The network's inputs: differences of levels, which gain cancels out of.
 
     Each band against the frame's loudest, each band against its own last second, and the loudest against
-    the recent peak. Then the ripple at each pitch period, and the strongest.
+    the recent peak. Then the ripple at each pitch period, and the strongest. The scales and offsets only
+    bring each input near a mean of 0 and a spread of 1.
     """
     inputs = np.empty((len(rows), INPUTS), np.float32)
     for block in range(len(streams)):

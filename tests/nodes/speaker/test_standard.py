@@ -12,8 +12,8 @@ from talkwire_nodes.speaker.identify import identify
 from talkwire_nodes.speaker.model import STORES, unit
 from talkwire_nodes.speaker.standard import PARAMETERS, StandardModel, calibration, features, voices
 from talkwire_nodes.speaker.standard.augment import augment
-from talkwire_nodes.speaker.standard.features import CELL, COLUMNS, HOP, IS_STEP, TERMS, VECTOR, is_narrow
-from talkwire_nodes.speaker.standard.voices import GROUPS, RIVALS, contend
+from talkwire_nodes.speaker.standard.features import CELL, COLUMNS, HOP, IS_STEP, NARROWNESS, TERMS, VECTOR
+from talkwire_nodes.speaker.standard.voices import GROUPS, RIVALS, train_codes
 
 
 def train(voices, kept=None):
@@ -113,8 +113,9 @@ def test_the_kernels_agree_with_the_network_that_is_trained(model, talk):
 
 def test_telephone_speech_is_told_from_wide_band(said):
     for samples in said.values():
-        assert not is_narrow(front_end.extract("standard", samples))
-        assert is_narrow(front_end.extract("standard", by_telephone(samples)))
+        wide, narrow = (front_end.extract("standard", heard) for heard in (samples, by_telephone(samples)))
+        assert wide[wide[:, IS_STEP] == 1, NARROWNESS].mean() < 0.4
+        assert narrow[narrow[:, IS_STEP] == 1, NARROWNESS].mean() > 0.7
 
 
 def test_a_likeness_to_everybody_enrolled_counts_against_each(model):
@@ -248,7 +249,7 @@ def test_gvq_widens_the_lead_over_rivals_on_unseen_groups():
         scores = (unseen @ codes.T).mean(1)
         return np.diag(scores) - (scores - 9 * np.eye(6)).max(1)
 
-    assert (lead(contend(codes, groups)) > 2 * lead(codes)).all()
+    assert (lead(train_codes(codes, groups)) > 2 * lead(codes)).all()
 
 
 def test_a_speakers_groups_move_a_bounded_number_of_rivals(monkeypatch):
@@ -256,7 +257,7 @@ def test_a_speakers_groups_move_a_bounded_number_of_rivals(monkeypatch):
     codes, groups, _ = alike_voices(60)
     fewer = groups.copy()
     fewer[0] = groups[0, :1]
-    moved = (contend(codes, groups) != contend(codes, fewer)).any(1).sum()
+    moved = (train_codes(codes, groups) != train_codes(codes, fewer)).any(1).sum()
     assert 1 < moved <= 1 + 2 * RIVALS
 
 

@@ -14,7 +14,7 @@ from talkwire.frames import Floats, Ints
 from talkwire_nodes.speaker.model import STORES, open_set_confidence
 from talkwire_nodes.speaker.runs import speech_runs
 from talkwire_nodes.speaker.standard import StandardModel
-from talkwire_nodes.speaker.standard.calibration import CODEBOOKS, TERMS
+from talkwire_nodes.speaker.standard.calibration import CODEBOOKS, TERM_COUNT
 from train.corpus import Archive
 from train.speaker import households
 
@@ -54,7 +54,7 @@ class Trials(NamedTuple):
 def none() -> dict[str, Floats]:
     """A calibration that names nobody, with which the other parameters can be loaded."""
     return {
-        "calibration": np.zeros((len(STORES), TERMS), np.float32),
+        "calibration": np.zeros((len(STORES), TERM_COUNT), np.float32),
         "thresholds": np.ones(len(STORES), np.float32),
     }
 
@@ -105,7 +105,9 @@ def _stores(channel: str, heard: Heard, size: int) -> Iterator[Trials]:
             rows = np.flatnonzero(np.isin(heard.speakers, members) | some)
             sums = heard.sums[np.ix_(rows, np.r_[:CODEBOOKS, CODEBOOKS + members])]
             sums = np.pad(sums, ((0, 0), (0, store.width - sums.shape[1])))
-            terms = [store.log_odds(sums, heard.frames[rows], one) for one in np.eye(TERMS, dtype=np.float32)]
+            terms = [
+                store.log_odds(sums, heard.frames[rows], one) for one in np.eye(TERM_COUNT, dtype=np.float32)
+            ]
             own = heard.speakers[rows, None] == members
             yield Trials(
                 (channel, corpus), np.stack(terms, 2), own, heard.conditions[rows], heard.seconds[rows]

@@ -36,7 +36,7 @@ from talkwire_nodes.speaker.standard.features import (
     Features,
     Weights,
 )
-from talkwire_nodes.speaker.standard.voices import GROUPS, Voice, contend, learn
+from talkwire_nodes.speaker.standard.voices import GROUPS, Voice, learn, train_codes
 
 PARAMETERS = files("talkwire_nodes.speaker.standard") / "parameters.npz"
 _ARRAYS = {
@@ -47,9 +47,9 @@ _ARRAYS = {
     "narrowness": (np.float32, ()),
     "codes": (np.float32, (VOICEPRINT,)),
 }
-"""The type and shape of a speaker's part of each: the fields of `Voice`, then the code after GVQ."""
+"""The type and shape of a speaker's part of each: the fields of `Voice` in order, then the code after GVQ."""
 _LARGEST = 6e4  # far beyond what training gives, and too small for any sum to overflow
-_NO_SAY, _FULL_SAY = 8, 24  # frames of speech, between which the confidence is scaled down
+_LEAST_FRAMES, _ENOUGH_FRAMES = 8, 24  # of speech; the confidence rises from 0 to its full value between them
 
 
 class StandardModel(Model):
@@ -100,7 +100,7 @@ class StandardModel(Model):
             for values, own in zip(arrays.values(), voice, strict=False):
                 values[number] = own
             progress(number + 1, len(voices))
-        return cls(list(voices), arrays | {"codes": contend(arrays["means"], arrays["groups"])})
+        return cls(list(voices), arrays | {"codes": train_codes(arrays["means"], arrays["groups"])})
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         return {name: values.copy() for name, values in self._arrays.items()}
@@ -133,8 +133,8 @@ class StandardModel(Model):
 
     def judge(self, sums: Floats, frames: Ints) -> Judgement:
         scores = self.log_odds(sums, frames, self._term_weights)
-        say = ((frames - _NO_SAY) / (_FULL_SAY - _NO_SAY)).clip(0, 1).astype(np.float32)
-        return Judgement(scores, open_set_confidence(scores) * say)
+        share = ((frames - _LEAST_FRAMES) / (_ENOUGH_FRAMES - _LEAST_FRAMES)).clip(0, 1).astype(np.float32)
+        return Judgement(scores, open_set_confidence(scores) * share)
 
     def log_odds(self, sums: Floats, frames: Ints, weights: Floats) -> Floats:
         """The scores under these weights of the calibration's terms."""

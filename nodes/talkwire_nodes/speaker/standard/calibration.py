@@ -15,7 +15,7 @@ from talkwire_nodes.speaker.standard.network import STRIDE
 
 # The columns of evidence after the voiceprint's.
 NARROWNESS, CODEBOOKS = VOICEPRINT, VOICEPRINT + 1
-TERMS = 15
+TERM_COUNT = 15
 _BROAD = 16
 """A voiceprint's first directions, such as sex and age, which many people share."""
 _HALF_SHORT_FRAMES = 32
@@ -73,7 +73,7 @@ def log_odds(
                 book * narrow * enrolled_narrow,
             )
             found = 0.0
-            for term in range(TERMS):
+            for term in range(TERM_COUNT):
                 found += weights[term] * terms[term]
             odds[span, speaker] = found
     return odds

@@ -13,6 +13,7 @@ from talkwire_nodes.jit.kernel import kernel
 from talkwire_nodes.speaker.standard.features import CELL, CELLS, DIMENSIONS, IS_STEP, VECTOR
 
 _RELEVANCE = 8  # steps that move a code half way
+_SHORTEST_RUN = 5  # steps added to each run's count, so that a very short one cannot stand out
 _DISTRUST = 0.15  # of the directions in which the runs of one speaker differ
 _DISTANCE_SHARE = 0.25  # 0.5 would be plain distortion, which expects later speech to match the enrolment
 _VECTOR_AT = VECTOR.start
@@ -34,7 +35,7 @@ def adapt(runs: Sequence[Floats], background: Mapping[str, Floats]) -> Floats:
     centres, whiteners = background["cell_centres"], background["cell_whiteners"]
     residuals = (sums - counts * centres[:, None]) @ whiteners
     moves = residuals.sum(1) / (counts.sum(1) + _RELEVANCE)
-    deviations = ((residuals - counts * moves[:, None]) / (counts.sum(0) + 5)).swapaxes(0, 1)
+    deviations = ((residuals - counts * moves[:, None]) / (counts.sum(0) + _SHORTEST_RUN)).swapaxes(0, 1)
     moves = _shrunk(moves.ravel(), deviations.reshape(len(runs), -1)).reshape(moves.shape)
     lengths = np.square(moves).sum(1)
     usual = lengths @ counts.sum((1, 2)) / max(counts.sum(), 1)

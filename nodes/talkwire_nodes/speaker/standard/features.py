@@ -26,6 +26,7 @@ DIMENSIONS = CEPSTRA + DELTAS
 
 # The columns after the mark. All are zero but in the last frame of each step of the network.
 IS_STEP, NARROWNESS, CELL = 1, 2, 3
+"""Narrowness runs from 0 to 1, for speech with nothing above 4 kHz, as from a telephone."""
 VECTOR = slice(4, 4 + DIMENSIONS)
 """Cepstra and their deltas, which lie in the background codebook's cell `CELL`."""
 TERMS = slice(VECTOR.stop, VECTOR.stop + VOICEPRINT)
@@ -53,11 +54,6 @@ class Spectra(NamedTuple):
 
 def mel_levels() -> Mfcc:
     return Mfcc(None, WINDOW, HOP, bands=BANDS, low_hz=LOW_HZ, high_hz=HIGH_HZ)
-
-
-def is_narrow(rows: Floats) -> bool:
-    """Whether speech rows have nothing above 4 kHz, as from a telephone or any audio at 8 kHz."""
-    return bool(rows[:, NARROWNESS].sum() > 0.6 * rows[:, IS_STEP].sum())
 
 
 class Weights:

@@ -62,24 +62,24 @@ def _groups(terms: Floats, count: int) -> Floats:
     )
 
 
-def contend(means: Floats, groups: NDArray[np.int8]) -> Floats:
+def train_codes(means: Floats, groups: NDArray[np.int8]) -> Floats:
     """GVQ with a soft window: a group pulls its owner's code, and pushes any rival's that nearly wins it.
 
     Returns the codes, which are of unit length.
     """
-    codes, contests = unit(means), []
+    codes, neighbours = unit(means), []
     for owner, code in enumerate(codes):
         nearness = codes @ code
         nearness[owner] = np.inf
-        contests.append(np.argsort(-nearness, kind="stable")[: 1 + RIVALS])
+        neighbours.append(np.argsort(-nearness, kind="stable")[: 1 + RIVALS])
     scales = [1 / (np.linalg.norm(own.astype(np.float32), axis=1, keepdims=True) + 1e-9) for own in groups]
     for _ in range(_EPOCHS):
         moved = codes.copy()
-        for own, scale, contest in zip(groups, scales, contests, strict=True):
+        for own, scale, near in zip(groups, scales, neighbours, strict=True):
             vectors = own.astype(np.float32)
-            errors = np.exp(_SHARPNESS * scale * (vectors @ codes[contest].T))
+            errors = np.exp(_SHARPNESS * scale * (vectors @ codes[near].T))
             errors /= errors.sum(1, keepdims=True)
             errors[:, 0] -= 1
-            moved[contest] -= (_RATE / len(own) * scale * errors).T @ vectors
+            moved[near] -= (_RATE / len(own) * scale * errors).T @ vectors
         codes = unit(moved)
     return codes
