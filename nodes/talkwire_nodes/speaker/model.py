@@ -57,6 +57,10 @@ class Model:
         raise NotImplementedError
 
     @classmethod
+    def fetch(cls, **options: str) -> None:
+        """Download whatever training with these options needs. Nothing else touches the network."""
+
+    @classmethod
     def train(cls, voices: Voices, progress: Progress, kept: Self | None = None, **options: str) -> Self:
         """A model of `voices`, in their order, which may be empty.
 

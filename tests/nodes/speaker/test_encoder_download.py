@@ -94,6 +94,7 @@ def test_loading_never_downloads(server, store):
     hub.DEFAULT.path.unlink()
     with pytest.raises(TalkwireError, match=r"missing.*save it as"):
         store.model()
+    store.remove(store.speakers()[0]["name"])
     assert not server.asked
 
 

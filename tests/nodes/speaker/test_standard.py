@@ -11,7 +11,7 @@ from talkwire_nodes.dsp.resample import Resampler
 from talkwire_nodes.speaker.identify import identify
 from talkwire_nodes.speaker.model import STORES, unit
 from talkwire_nodes.speaker.standard import PARAMETERS, StandardModel, calibration, features, voices
-from talkwire_nodes.speaker.standard.augment import augment
+from talkwire_nodes.speaker.standard.augmentation import augment
 from talkwire_nodes.speaker.standard.features import CELL, COLUMNS, HOP, IS_STEP, NARROWNESS, TERMS, VECTOR
 from talkwire_nodes.speaker.standard.voices import GROUPS, RIVALS, train_codes
 

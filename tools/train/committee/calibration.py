@@ -14,7 +14,7 @@ from talkwire_nodes.speaker.standard import StandardModel
 from talkwire_nodes.speaker.standard.calibration import CODEBOOKS, NARROWNESS
 from talkwire_nodes.speaker.standard.network import STRIDE
 from train.committee.hearing import Household
-from train.speaker.calibration import Trials, _threshold, _weights
+from train.speaker.calibration import Trials, fit_threshold, fit_weights
 
 _LEAST_STRANGERS = 4
 _HOUSEHOLD = 4
@@ -43,12 +43,12 @@ def fit(heard: Mapping[str, Household]) -> dict[str, Any]:
     fitted: dict[str, Any] = {"separation": _rounded(separations.mean(0)), "weights": [], "thresholds": []}
     by_size = {size: list(sittings(heard, size)) for size in STORES}
     for own in by_size.values():
-        weights = _weights([sitting.trials for sitting in own])
+        weights = fit_weights([sitting.trials for sitting in own])
         judged = [
             one.trials._replace(terms=one.unless_sure(one.trials.terms @ weights)[..., None]) for one in own
         ]
         fitted["weights"].append(_rounded(weights))
-        fitted["thresholds"].append(_threshold(judged, np.ones(1, np.float32)))
+        fitted["thresholds"].append(fit_threshold(judged, np.ones(1, np.float32)))
     print(results(by_size[_HOUSEHOLD], separations, fitted))
     return fitted
 

@@ -11,7 +11,7 @@ from talkwire_nodes.dsp.framing import SPEECH
 from talkwire_nodes.speaker.codebooks import Codebooks
 from talkwire_nodes.speaker.gvq import lbg
 from talkwire_nodes.speaker.standard import features
-from talkwire_nodes.speaker.standard.augment import augment
+from talkwire_nodes.speaker.standard.augmentation import augment
 from talkwire_nodes.speaker.standard.codebooks import cell_sums
 from talkwire_nodes.speaker.standard.features import CELLS, CEPSTRA, DELTAS
 from talkwire_nodes.speaker.standard.network import BANDS

@@ -20,7 +20,7 @@ from train.speaker import households
 
 PRIOR = 0.1
 """The weight of targets in the fit."""
-STRANGERS_NAMED = 0.04
+STRANGERS_NAMED = 0.035
 """At the threshold, averaged over the hard households, where strangers share a language or a channel."""
 _LEAST_FRAMES, _LEAST_STRANGERS, _STRANGERS_WINDOWS = 10, 4, 250
 
@@ -81,8 +81,8 @@ def fit(heard: Mapping[str, Heard]) -> dict[str, Floats]:
     weights, thresholds = [], []
     for size in STORES:
         sets = [some for channel, own in heard.items() for some in _stores(channel, own, size)]
-        weights.append(_weights(sets))
-        thresholds.append(_threshold(sets, weights[-1]))
+        weights.append(fit_weights(sets))
+        thresholds.append(fit_threshold(sets, weights[-1]))
         print(f"{size} enrolled: threshold {thresholds[-1]}, weights {weights[-1].round(2)}")
     return {"calibration": np.array(weights), "thresholds": np.array(thresholds, np.float32)}
 
@@ -114,16 +114,24 @@ def _stores(channel: str, heard: Heard, size: int) -> Iterator[Trials]:
             )
 
 
-def _weights(sets: Sequence[Trials]) -> Floats:
+def fit_weights(sets: Sequence[Trials]) -> Floats:
     """By logistic regression. The first term is the constant."""
     own = np.concatenate([some.own.ravel() for some in sets])
     terms = np.concatenate([some.terms.reshape(some.own.size, -1) for some in sets]).astype(np.float64)
-    shares = np.where(own, PRIOR / own.mean(), (1 - PRIOR) / (1 - own.mean()))
+    shares = np.concatenate([_importance(some).repeat(some.own.shape[1]) for some in sets])
+    shares *= len(own) * np.where(own, PRIOR / shares[own].sum(), (1 - PRIOR) / shares[~own].sum())
     fitted = LogisticRegression(C=1e3, solver="newton-cholesky").fit(terms[:, 1:], own, shares)
     return np.r_[fitted.intercept_ - scipy.special.logit(PRIOR), fitted.coef_[0]].astype(np.float32)
 
 
-def _threshold(sets: Sequence[Trials], weights: Floats) -> float:
+def _importance(trials: Trials) -> NDArray[np.float64]:
+    """Most speech comes by the microphone of enrolment. Some of Common Voice's ids are several people."""
+    channel, corpus = trials.household
+    usual = np.isin(trials.conditions, ("same day", "other day")) & (channel == "own")
+    return np.where(usual, 3.0, 1.0) * (0.4 if corpus == "commonvoice" else 1)
+
+
+def fit_threshold(sets: Sequence[Trials], weights: Floats) -> float:
     """The least that few enough strangers reach at 1 s and 3 s. Common Voice's are too easy to count."""
     hard: dict[tuple[str, str], list[Floats]] = {}
     for some in sets:

@@ -13,7 +13,7 @@ from talkwire_nodes.dsp import RATE
 from talkwire_nodes.dsp.framing import SPEECH, Frames
 from talkwire_nodes.dsp.spectrum import mel_filters
 from talkwire_nodes.speaker.standard import features
-from talkwire_nodes.speaker.standard.augment import LINE_TOP_HZ, line_gain
+from talkwire_nodes.speaker.standard.augmentation import LINE_TOP_HZ, line_gain
 from talkwire_nodes.speaker.standard.features import HOP, WINDOW
 from talkwire_nodes.speaker.standard.network import BANDS
 from train import augment

@@ -59,9 +59,13 @@ class CommitteeModel(Model):
         return WithSamples(StandardModel.features())
 
     @classmethod
+    def fetch(cls, **options: str) -> None:
+        encoder_file(options.get("encoder"), download=True)
+
+    @classmethod
     def train(cls, voices: Voices, progress: Progress, kept: Self | None = None, **options: str) -> Self:
         count = len(voices)
-        encoder = open_encoder(encoder_file(options.get("encoder"), download=True)) if count else None
+        encoder = open_encoder(encoder_file(options.get("encoder"), download=False)) if count else None
         standard = StandardModel.train(
             voices,
             lambda done, total: progress(done * count // max(total, 1), 2 * count),

@@ -24,7 +24,7 @@ from talkwire_nodes.speaker.model import (
     threshold_for,
 )
 from talkwire_nodes.speaker.standard import calibration, codebooks
-from talkwire_nodes.speaker.standard.augment import augment
+from talkwire_nodes.speaker.standard.augmentation import augment
 from talkwire_nodes.speaker.standard.features import (
     CELLS,
     COLUMNS,
@@ -56,7 +56,7 @@ class StandardModel(Model):
     """Scores are log odds of each speaker against a stranger."""
 
     profile = "standard"
-    version = 7
+    version = 8
     hop = HOP
     voiceprint = slice(0, VOICEPRINT)
 
@@ -64,9 +64,7 @@ class StandardModel(Model):
         self.names, self._arrays = tuple(names), dict(arrays)
         self._codebooks = codebooks.by_cell(arrays["codebooks"])
         self._codes = tiled(np.pad(arrays["codes"].T, ((1, 0), (0, 0))))
-        self._speaker_terms = calibration.speaker_terms(
-            arrays["means"], arrays["rarity"], arrays["narrowness"]
-        )
+        self._rarities, self._narrowness = arrays["rarity"].copy(), arrays["narrowness"].copy()
         self._term_weights = for_store(len(names), self.background()["calibration"])
         self.width = calibration.CODEBOOKS + TILE * len(self._codes)
         self.threshold = threshold_for(len(names), self.background()["thresholds"])
@@ -141,9 +139,8 @@ class StandardModel(Model):
         sums = np.require(sums, np.float32, ["C", "W"])
         if sums.shape != (len(frames), self.width):
             raise ValueError(f"expected sums of shape {len(frames), self.width}, found {sums.shape}")
-        return calibration.log_odds(
-            sums, frames, product(sums, self._codes, -np.inf), self._speaker_terms, weights
-        )
+        products = product(sums, self._codes, -np.inf)
+        return calibration.log_odds(sums, frames, products, self._rarities, self._narrowness, weights)
 
     def _voices(self) -> dict[str, Voice]:
         return {

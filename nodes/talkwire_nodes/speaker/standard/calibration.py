@@ -5,34 +5,29 @@ train.speaker fits the weights.
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
 from talkwire.frames import Floats, Ints
 from talkwire_nodes.jit.kernel import kernel
-from talkwire_nodes.speaker.model import unit
 from talkwire_nodes.speaker.standard.features import VOICEPRINT
 from talkwire_nodes.speaker.standard.network import STRIDE
 
 # The columns of evidence after the voiceprint's.
 NARROWNESS, CODEBOOKS = VOICEPRINT, VOICEPRINT + 1
-TERM_COUNT = 15
+TERM_COUNT = 14
 _BROAD = 16
 """A voiceprint's first directions, such as sex and age, which many people share."""
 _HALF_SHORT_FRAMES = 32
 
 
-def speaker_terms(means: Floats, rarity: Floats, narrowness: Floats) -> NDArray[np.float64]:
-    """[speakers, 3]: how rare each voice is, how much of it is broad, and whether it came by telephone."""
-    broadness = np.linalg.norm(unit(means)[:, :_BROAD], axis=1)
-    return np.column_stack((rarity, broadness, narrowness)).astype(np.float64)
-
-
 @kernel(fastmath={"reassoc"})
 def log_odds(
-    sums: Floats, frames: Ints, products: Floats, speakers: NDArray[np.float64], weights: Floats
+    sums: Floats, frames: Ints, products: Floats, rarities: Floats, narrowness: Floats, weights: Floats
 ) -> Floats:
-    """[spans, speakers], from each span's summed evidence, and its voiceprint's products with the codes."""
-    count = len(speakers)
+    """[spans, speakers], from each span's summed evidence, and its voiceprint's products with the codes.
+
+    `rarities` and `narrowness` are those of each speaker's enrolment.
+    """
+    count = len(rarities)
     odds = np.empty((len(sums), count), np.float32)
     for span in range(len(sums)):
         total, steps = sums[span], float(max(frames[span] // STRIDE, 1))
@@ -47,11 +42,7 @@ def log_odds(
         all_books = total[CODEBOOKS : CODEBOOKS + count].sum() / steps
         for speaker in range(count):
             cosine, book = products[span, speaker] / length, total[CODEBOOKS + speaker] / steps
-            rarity, broadness, enrolled_narrow = (
-                speakers[speaker, 0],
-                speakers[speaker, 1],
-                speakers[speaker, 2],
-            )
+            rarity, enrolled_narrow = np.float64(rarities[speaker]), narrowness[speaker]
             terms = (
                 1.0,
                 cosine,
@@ -64,7 +55,6 @@ def log_odds(
                 max((all_books - book) / count, 0.0),
                 # Strangers score high where the likeness is only in what is broad, or in an odd recording.
                 rarity,
-                broadness,
                 length / steps,
                 np.sqrt(broad) / length,
                 # A change of channel lowers every score, and a telephone at both ends raises them.

@@ -9,12 +9,13 @@ from numpy.typing import NDArray
 from talkwire.frames import Floats
 from talkwire_nodes.speaker.model import unit
 from talkwire_nodes.speaker.standard import codebooks
-from talkwire_nodes.speaker.standard.augment import Enrolment
+from talkwire_nodes.speaker.standard.augmentation import Enrolment
 from talkwire_nodes.speaker.standard.features import IS_STEP, NARROWNESS, TERMS, VOICEPRINT
 
 GROUPS, GROUP_STEPS = 24, 32
 """GVQ keeps the voiceprints of so many seconds of each speaker's speech."""
 RIVALS = 12
+_WHITENING, _USUAL_SPEAKERS = 0.5, 4  # its strength, which is halved in a store of so many speakers
 _EPOCHS, _RATE, _SHARPNESS = 12, 0.2, 20  # at a higher rate, the codes of like voices swing to and fro
 
 
@@ -82,4 +83,15 @@ def train_codes(means: Floats, groups: NDArray[np.int8]) -> Floats:
             errors[:, 0] -= 1
             moved[near] -= (_RATE / len(own) * scale * errors).T @ vectors
         codes = unit(moved)
-    return codes
+    return _whitened(codes, groups)
+
+
+def _whitened(codes: Floats, groups: NDArray[np.int8]) -> Floats:
+    """Shrunk along the ways in which the store's own speakers vary, which suits an unfamiliar accent."""
+    scatter = np.zeros((codes.shape[1], codes.shape[1]))
+    for own in groups:
+        directions = unit(own.astype(np.float32))
+        deviations = directions - directions.mean(0)
+        scatter += deviations.T @ deviations
+    scatter *= _WHITENING * len(scatter) / (GROUPS * (len(groups) + _USUAL_SPEAKERS))
+    return unit(np.linalg.solve(np.eye(len(scatter)) + scatter, codes.T).T.astype(np.float32, order="C"))

@@ -23,7 +23,7 @@ def quiet(done: int, total: int) -> None:
 
 
 def recipe_for(tables: Tables, profile: Profile | None, options: Mapping[str, object]) -> Recipe:
-    """The store's recipe, with the changes that a caller asks for."""
+    """The store's recipe with the changes that a caller asks for. Anything that it needs is downloaded."""
     profile = tables.recipe.profile if profile is None else profile
     if not isinstance(profile, str) or profile not in PROFILES:
         raise TalkwireError(f"there is no profile {profile!r}; choose from {', '.join(PROFILES)}")
@@ -39,6 +39,7 @@ def recipe_for(tables: Tables, profile: Profile | None, options: Mapping[str, ob
         if not isinstance(value, str | os.PathLike):
             raise TalkwireError(f"expected text or a path for `{key}`, found {value!r}")
         chosen[key] = os.fspath(value)
+    model_class(profile).fetch(**chosen)
     return Recipe(profile, chosen)
 
 
