@@ -43,7 +43,7 @@ def fit(heard: Mapping[str, Household]) -> dict[str, Any]:
     fitted: dict[str, Any] = {"separation": _rounded(separations.mean(0)), "weights": [], "thresholds": []}
     by_size = {size: list(sittings(heard, size)) for size in STORES}
     for own in by_size.values():
-        weights = fit_weights([sitting.trials for sitting in own])
+        weights = fit_weights([one.trials for one in own], (np.ones(len(one.trials.own)) for one in own))
         judged = [
             one.trials._replace(terms=one.unless_sure(one.trials.terms @ weights)[..., None]) for one in own
         ]

@@ -1,7 +1,7 @@
 """The weights of the calibration's terms and the thresholds, for each size of store."""
 
 import pickle
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -81,7 +81,7 @@ def fit(heard: Mapping[str, Heard]) -> dict[str, Floats]:
     weights, thresholds = [], []
     for size in STORES:
         sets = [some for channel, own in heard.items() for some in _stores(channel, own, size)]
-        weights.append(fit_weights(sets))
+        weights.append(fit_weights(sets, map(_importance, sets)))
         thresholds.append(fit_threshold(sets, weights[-1]))
         print(f"{size} enrolled: threshold {thresholds[-1]}, weights {weights[-1].round(2)}")
     return {"calibration": np.array(weights), "thresholds": np.array(thresholds, np.float32)}
@@ -114,11 +114,13 @@ def _stores(channel: str, heard: Heard, size: int) -> Iterator[Trials]:
             )
 
 
-def fit_weights(sets: Sequence[Trials]) -> Floats:
-    """By logistic regression. The first term is the constant."""
+def fit_weights(sets: Sequence[Trials], importances: Iterable[NDArray[np.float64]]) -> Floats:
+    """By logistic regression, with an importance for each trial. The first term is the constant."""
     own = np.concatenate([some.own.ravel() for some in sets])
     terms = np.concatenate([some.terms.reshape(some.own.size, -1) for some in sets]).astype(np.float64)
-    shares = np.concatenate([_importance(some).repeat(some.own.shape[1]) for some in sets])
+    shares = np.concatenate(
+        [each.repeat(some.own.shape[1]) for some, each in zip(sets, importances, strict=True)]
+    )
     shares *= len(own) * np.where(own, PRIOR / shares[own].sum(), (1 - PRIOR) / shares[~own].sum())
     fitted = LogisticRegression(C=1e3, solver="newton-cholesky").fit(terms[:, 1:], own, shares)
     return np.r_[fitted.intercept_ - scipy.special.logit(PRIOR), fitted.coef_[0]].astype(np.float32)
