@@ -1,4 +1,5 @@
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -7,6 +8,8 @@ import pytest
 
 pytest_plugins = ["daemons", "odd_nodes", "pulse", "voices"]
 CORPUS = Path(__file__).resolve().parents[2] / "shared" / "corpus"
+# A shell's background job ignores Ctrl-C, and so would every program that a test sends it to.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)

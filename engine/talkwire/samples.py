@@ -12,7 +12,7 @@ _MAX_CHANNELS = 64
 """An array that is wider than this has its axes the wrong way round."""
 
 
-def to_floats(audio: ArrayLike | bytes) -> Floats:
+def to_floats(audio: ArrayLike | bytes, max_level: float = MAX_LEVEL) -> Floats:
     """Samples [n, channels] with a full scale of 1. Raises TalkwireError for what is not audio.
 
     `audio` is 16-bit little-endian PCM as bytes, or an array of shape [n] or [n, channels]. Floats have
@@ -22,7 +22,7 @@ def to_floats(audio: ArrayLike | bytes) -> Floats:
     if not (array.ndim == 1 or (array.ndim == 2 and 0 < array.shape[1] <= _MAX_CHANNELS)):
         raise TalkwireError(f"expected audio of shape [n] or [n, channels], found {list(array.shape)}")
     if array.dtype.kind == "f":
-        check_level(array)
+        check_level(array, max_level)
         samples = array.astype(np.float32, copy=False)
     elif array.dtype.kind in "iu" and array.itemsize <= 4:
         full_scale = np.float32(2 ** (8 * array.itemsize - 1))
@@ -34,9 +34,9 @@ def to_floats(audio: ArrayLike | bytes) -> Floats:
     return frames if frames.flags.carray else frames.copy()
 
 
-def check_level(samples: np.ndarray) -> None:
-    if not -MAX_LEVEL <= samples.min(initial=0) <= samples.max(initial=0) <= MAX_LEVEL:
-        raise TalkwireError(f"a sample is NaN or beyond {MAX_LEVEL:g}; full scale is 1")
+def check_level(samples: np.ndarray, max_level: float = MAX_LEVEL) -> None:
+    if not -max_level <= samples.min(initial=0) <= samples.max(initial=0) <= max_level:
+        raise TalkwireError(f"a sample is NaN or beyond {max_level:g}; full scale is 1")
 
 
 def as_array(audio: ArrayLike | bytes) -> np.ndarray:

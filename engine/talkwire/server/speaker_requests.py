@@ -70,6 +70,7 @@ class SpeakerRequests:
 
     def close(self) -> None:
         self._thread.shutdown(wait=False, cancel_futures=True)
+        self.service = None  # its process ends once no request holds it
 
     def _check_room(self) -> None:
         if len(self._running) + sum(not upload.refused for upload in self._uploads.values()) >= _MAX_WAITING:

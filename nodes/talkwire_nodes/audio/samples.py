@@ -21,6 +21,7 @@ Chunk = ArrayLike | bytes
 Audio = str | PathLike[str] | Chunk | Iterable[Chunk]
 """The path of a file, a chunk, or the chunks of one recording in order."""
 _BYTES = bytes | bytearray | memoryview
+_MAX_LEVEL = 2.0**19  # some programs keep floats on the scale of 16-bit integers, and gain changes no verdict
 
 
 class Converter:
@@ -41,7 +42,7 @@ class Converter:
         """Frames so far, at `rate`."""
 
     def process(self, chunk: Chunk) -> Floats:
-        frames = to_floats(self._frames_in(chunk) if isinstance(chunk, _BYTES) else chunk)
+        frames = to_floats(self._frames_in(chunk) if isinstance(chunk, _BYTES) else chunk, _MAX_LEVEL)
         if self.received and len(frames) and frames.shape[1] != self._unmixed.shape[1]:
             raise TalkwireError(
                 f"the audio had {self._unmixed.shape[1]} channels, and now has {frames.shape[1]}"

@@ -67,7 +67,8 @@ def test_identify_takes_paths_bytes_and_arrays_at_any_rate(demo_store, tmp_path)
     pcm = to_pcm16(samples)
     for audio in str(file), pcm, pcm.tobytes(), pcm[:, None] / 32768, iter(np.array_split(pcm, 7)):
         assert identify(store.model(), audio, rate=44_100) == expected
-    assert identify(store, np.column_stack((samples, -samples)), rate=44_100).speaker == "Ben"
+    for audio in np.column_stack((samples, -samples)), pcm.astype(float):
+        assert identify(store, audio, rate=44_100).speaker == "Ben"
 
 
 def test_a_voiceprint_is_nearest_to_the_same_persons():
