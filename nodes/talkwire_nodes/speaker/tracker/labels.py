@@ -31,7 +31,7 @@ UNKNOWN, UNREPORTED = -1, -2
 """Labels that are no speaker's number: reported as unknown, and not yet reported."""
 _NAME_MARGINS = np.array((1.25, 0.5, 0, 0))
 """For each window, the log odds above the threshold at which it names a new speaker."""
-_LOSS_MARGINS = np.array((-np.inf, -3, -1.5, -0.75))
+_LOSS_MARGINS = np.array((-np.inf, -1.5, -0.5, 0))
 """The same, below which it says that the named speaker has stopped."""
 _PRESENT_MARGINS = np.array((np.inf, np.inf, 0, 0))
 """The same, from which the speaker counts as present in the stream."""

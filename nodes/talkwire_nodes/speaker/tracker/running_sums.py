@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from talkwire.frames import Batch, Floats, Ints
 from talkwire_nodes.dsp.framing import SPEECH
 from talkwire_nodes.jit.kernel import kernel
+from talkwire_nodes.jit.state import with_row
 
 Totals = NDArray[np.float64]
 """Summed evidence, then the count of frames, in the last axis."""
@@ -74,15 +75,6 @@ class RunningSums:
         return Checkpoints(
             *_add(batch.data, batch.streams, batch.bounds, evidence, last, *state, self._windows, self._hop)
         )
-
-
-def with_row(array: NDArray, row: int) -> NDArray:
-    """`array`, or a longer copy if it has no such row. New rows are zero, and take memory only once used."""
-    if row < len(array):
-        return array
-    longer = np.zeros((max(row + 1, 2 * len(array)), *array.shape[1:]), array.dtype)
-    longer[: len(array)] = array
-    return longer
 
 
 @kernel()
