@@ -62,7 +62,8 @@ def test_a_wheel_and_a_git_url_install_the_same_program_which_works_on_the_corpu
         env = os.environ | {"PYTHONPATH": str(sites[0])}
         return list(map(json.loads, subprocess.check_output(command, cwd=tmp_path, env=env).splitlines()))
 
-    assert len(talkwire("enroll", "--from", corpus / "crowd" / "enrol")) == 112
+    # Speakers 1037 and 1039 sound like one person, so enrolment would refuse the second.
+    assert len(talkwire("enroll", "--from", corpus / "crowd" / "enrol", "--force")) == 112
     files = [min(folder.iterdir()) for folder in sorted((corpus / "crowd" / "test").iterdir())]
     verdicts = talkwire("identify", *files)
     assert sum(found["best"] == file.parent.name for found, file in zip(verdicts, files, strict=True)) > 90

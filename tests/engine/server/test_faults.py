@@ -113,7 +113,9 @@ def test_clients_carry_on_after_the_daemon_restarts_and_report_the_gap(demo_stor
     for events in (of_file, of_live, [item for item in items if isinstance(item, dict)]):
         kinds = [event["type"] for event in events]
         assert kinds[kinds.index("gap") - 1] == "speech_end"
-        assert kinds.count("speech_start") == kinds.count("speech_end")
+        missed_starts = kinds.count("speech_end") - kinds.count("speech_start")
+        is_sender = events is of_file or events is of_live
+        assert missed_starts in ((0,) if is_sender else (0, 1))  # a listener may come back in mid-utterance
 
 
 def test_a_client_gives_up_on_a_daemon_that_stays_away(demo_store):

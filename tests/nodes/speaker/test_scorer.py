@@ -10,9 +10,8 @@ from talkwire.errors import TalkwireError
 from talkwire.frames import FEATURES, Batch, Stream
 from talkwire_nodes import front_end
 from talkwire_nodes.dsp import RATE
-from talkwire_nodes.speaker import store as store_module
 from talkwire_nodes.speaker.scorer import ScorerNode
-from talkwire_nodes.speaker.store import Store
+from talkwire_nodes.speaker.store import Store, file, training
 
 
 class Running:
@@ -99,15 +98,17 @@ def test_a_deleted_store_is_reported(store, running, enrolment, caplog):
     assert f"no speaker store {store.path}" in caplog.text
 
 
-@pytest.mark.parametrize("step", ["_train", "compact"])
-def test_a_removed_name_is_gone_before_the_store_is_rewritten(store, running, enrolment, monkeypatch, step):
+@pytest.mark.parametrize(("module", "step"), [(training, "train_and_save"), (file, "_compact")])
+def test_a_removed_name_is_gone_before_the_store_is_rewritten(
+    store, running, enrolment, monkeypatch, module, step
+):
     store.enroll({name: enrolment[name] for name in ("Ada", "Ben")})
     running.wait_for("Ada")
-    real = getattr(store_module, step)
+    real = getattr(module, step)
 
     def slowly(*arguments):
         with closing(sqlite3.connect(store.path)) as connection:
-            if step == "compact":
+            if step == "_compact":
                 connection.execute("BEGIN EXCLUSIVE")  # as VACUUM does
             running.wait_for(None)
         running.events.clear()
@@ -115,7 +116,7 @@ def test_a_removed_name_is_gone_before_the_store_is_rewritten(store, running, en
         running.label()
         return real(*arguments)
 
-    monkeypatch.setattr(store_module, step, slowly)
+    monkeypatch.setattr(module, step, slowly)
     store.remove("Ada")
     running.label()
     assert "Ben" in str(running.events) and "Ada" not in str(running.events)
@@ -130,7 +131,7 @@ def test_a_removal_that_fails_gives_the_name_back(store, running, enrolment, mon
         running.wait_for(None)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(store_module, "_train", interrupted)
+    monkeypatch.setattr(training, "train_and_save", interrupted)
     with pytest.raises(KeyboardInterrupt):
         store.remove("Ada")
     running.wait_for("Ada")

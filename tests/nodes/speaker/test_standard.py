@@ -254,6 +254,7 @@ def test_gvq_widens_the_lead_over_rivals_on_unseen_groups():
 
 def test_a_speakers_groups_move_a_bounded_number_of_rivals(monkeypatch):
     monkeypatch.setattr(voices, "_EPOCHS", 1)
+    monkeypatch.setattr(voices, "_whitened", lambda codes, groups: codes)  # which moves every code a little
     codes, groups, _ = alike_voices(60)
     fewer = groups.copy()
     fewer[0] = groups[0, :1]
