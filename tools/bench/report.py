@@ -41,6 +41,13 @@ def against(
     return f"{figure} ({'meets' if met else 'MISSES'} {target:,g}{unit})"
 
 
+def print_target(
+    work: str, value: float, target: float, unit: str = "", digits: int = 1, at_most: bool = False
+) -> None:
+    """A line for the terminal alone, for a figure that no table holds in the form of its target."""
+    print(f"target: {work}: {against(value, target, unit, digits, at_most)}", flush=True)
+
+
 def folder_from(variable: str) -> Path:
     """For data that is too large to lie beside the checkout."""
     if variable not in os.environ:
