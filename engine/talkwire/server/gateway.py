@@ -138,7 +138,7 @@ class Gateway:
                 raise Refused("malformed", "this connection has already said hello")
             case p.Bye():
                 self._transport.drop(session)
-            case p.Clip() | p.Speakers() | p.Enroll() | p.Remove() | p.Rename():
+            case _ if isinstance(message, p.Clip | p.StoreRequest):
                 self._requests.take(session, message)
 
     def _open(self, session: Session, request: p.Open) -> None:
