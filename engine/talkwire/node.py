@@ -114,6 +114,10 @@ class BatchNode(NodeType):
         self.flush(stream.id)
         self.start(stream)
 
+    def status(self) -> dict[str, float | bool]:
+        """Fields for this node's entry in a daemon's status. It is asked about once a second."""
+        return {}
+
     def close(self) -> None:
         """The worker is stopping."""
 

@@ -45,6 +45,7 @@ def _summary(status: dict[str, Any]) -> list[str]:
         f"Missed deadlines: {status['missed_deadlines']:,} of {status['blocks']:,} live blocks took over "
         f"{status['deadline_ms']:g} ms",
         f"Gaps: {lost or 'none'}",
+        *([] if status.get("threshold") is None else [f"Threshold: {status['threshold']:g}"]),
     ]
 
 

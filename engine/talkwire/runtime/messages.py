@@ -104,6 +104,8 @@ class Pulse(Message):
 
     worker: str
     busy_s: dict[str, float]
+    status: dict[str, dict[str, float | bool]] = {}
+    """What each node's `status` gives."""
 
 
 class Heartbeat(Message):

@@ -37,6 +37,8 @@ class Run:
         self.busy_s: dict[str, float] = dict.fromkeys(graph.nodes, 0.0)
         self.loads: dict[str, float] = {}
         """The share of the latest second that each worker spent in its nodes."""
+        self.node_status: dict[str, dict[str, float | bool]] = {}
+        """What each node's `status` gave, about a second ago at most."""
         self.supervisor = Supervisor(graph)
         self.on_stream_failed: Callable[[int, str], None] = lambda stream, reason: None
         self._unfinished = set(graph.sources)
@@ -157,9 +159,10 @@ class Run:
                     if not self._restart:
                         raise TalkwireError(f"worker '{worker}' lost its state")
                     self._tell_sources(m.Resume([worker]))
-            case m.Pulse(worker, busy_s):
+            case m.Pulse(worker, busy_s, status):
                 self.loads[worker] = sum(spent - self.busy_s[node] for node, spent in busy_s.items())
                 self.busy_s |= busy_s
+                self.node_status |= status
                 self.supervisor.on_pulse(worker)
             case m.Heartbeat(worker):
                 self.supervisor.on_heartbeat(worker)

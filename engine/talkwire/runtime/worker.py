@@ -147,7 +147,9 @@ class Worker:
     def _pulse(self) -> None:
         self._next_pulse = time.monotonic() + PULSE_S
         self.links.keep_reachable()
-        self.tell(MAIN, m.Pulse(self.name, {name: node.busy_s for name, node in self.router.runners.items()}))
+        runners = self.router.runners.items()
+        busy_s = {name: runner.busy_s for name, runner in runners}
+        self.tell(MAIN, m.Pulse(self.name, busy_s, {name: runner.node.status() for name, runner in runners}))
         for flow_control in self.flow_controls.values():
             flow_control.repeat_tick()
 

@@ -80,6 +80,7 @@ class Metrics:
 
         nodes = {
             name: {
+                **run.node_status.get(name, {}),
                 "worker": run.graph.worker_of(name),
                 "busy_s": busy_s,
                 "load": max(0.0, busy_s - oldest.busy_s[name]) / span_s,
@@ -103,5 +104,6 @@ class Metrics:
             "latency_ms": {"p50": percentile_ms(0.5), "p90": percentile_ms(0.9), "p99": percentile_ms(0.99)},
             "gaps": dict(self._gaps),
             "lost_s": dict(self._lost_s),
+            "threshold": next((node["threshold"] for node in nodes.values() if "threshold" in node), None),
             "nodes": nodes,
         }

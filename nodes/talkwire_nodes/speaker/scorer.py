@@ -82,6 +82,11 @@ class ScorerNode(node.BatchNode):
         self._catch_up()
         self._report(self._tracker.finish(stream))
 
+    def status(self) -> dict[str, float | bool]:
+        fixed = self.settings.threshold is not None
+        threshold = self.settings.threshold if fixed else self._latest.threshold
+        return {"threshold": float(threshold), "threshold_is_fixed": fixed}
+
     def close(self) -> None:
         self._closed.set()
 
