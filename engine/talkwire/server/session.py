@@ -36,7 +36,7 @@ class Session:
         return self._update
 
     def event(self, handle: int, event: Event) -> None:
-        self.update.events.append((handle, event if "speakers" in self.rights else _only_the_named(event)))
+        self.update.events.append((handle, event if "speakers" in self.rights else only_the_named(event)))
 
     def send(self, message: p.Message) -> None:
         self.flush()
@@ -58,7 +58,7 @@ class Session:
             )
 
 
-def _only_the_named(event: Event) -> Event:
+def only_the_named(event: Event) -> Event:
     """A verdict that tells of nobody who is enrolled but the one it names. It keeps its fields."""
     if event.get("type") != "speaker":
         return event

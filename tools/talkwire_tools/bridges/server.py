@@ -4,8 +4,8 @@ import asyncio
 import ipaddress
 import socket
 import threading
-from collections.abc import Awaitable, Callable, Iterable
-from contextlib import ExitStack
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -31,28 +31,32 @@ def host_and_port(url: str, option: str) -> tuple[str, int]:
     raise TalkwireError(f"{option} takes tcp://HOST:PORT, not {url}")
 
 
+def bound_socket(url: str, beyond_loopback: str | None) -> socket.socket:
+    """`beyond_loopback` is the reason why other machines must not reach it, if there is one."""
+    host, port = host_and_port(url, "--bind")
+    try:
+        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        if beyond_loopback and not ipaddress.ip_address(address[0]).is_loopback:
+            raise TalkwireError(f"{url} can be reached from other machines, and {beyond_loopback}")
+        bound = socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP)
+        bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        bound.bind(address)
+    except (OSError, UnicodeError) as error:
+        cause = getattr(error, "strerror", error)
+        raise TalkwireError(f"cannot listen on {url}: {cause}; choose another --bind") from error
+    return bound
+
+
 class Endpoint:
     """A bound port. The protocols have no authentication, so a peer's address is all there is to go by."""
 
     def __init__(self, url: str, allow: Iterable[str]) -> None:
-        host, port = host_and_port(url, "--bind")
         try:
             self._allowed = [ipaddress.ip_network(entry, strict=False) for entry in allow]
         except ValueError as error:
             raise TalkwireError(f"--allow takes an address or ADDRESS/BITS: {error}") from error
-        try:
-            family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-            if not self._allowed and not ipaddress.ip_address(address[0]).is_loopback:
-                raise TalkwireError(
-                    f"{url} can be reached from other machines, and this protocol has no authentication; "
-                    "name each peer with --allow ADDRESS"
-                )
-            self.socket = socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP)
-            self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            self.socket.bind(address)
-        except (OSError, UnicodeError) as error:
-            cause = getattr(error, "strerror", error)
-            raise TalkwireError(f"cannot listen on {url}: {cause}; choose another --bind") from error
+        unguarded = "this protocol has no authentication; name each peer with --allow ADDRESS"
+        self.socket = bound_socket(url, None if self._allowed else unguarded)
         self.url = f"{url.rpartition(':')[0]}:{self.socket.getsockname()[1]}"
 
     def admits(self, peer: str) -> bool:
@@ -61,10 +65,12 @@ class Endpoint:
         return any(address in network for network in self._allowed) if self._allowed else address.is_loopback
 
 
-def serve(
-    endpoint: Endpoint, session: Session, speakers: Path | None, connect: str | None, key: Path | None
-) -> None:
-    """Serve until a signal, through the daemon at `connect` or else for as long as a private one lives."""
+@contextmanager
+def bridging(speakers: Path | None, connect: str | None) -> Iterator[tuple[str, threading.Event]]:
+    """Yields the daemon's address, which is a private one's without `connect`, and the event to stop at.
+
+    A signal sets that event, and so does the failure of a private daemon.
+    """
     if connect and speakers:
         raise TalkwireError("give --speakers for a file or --connect for a daemon, not both")
     stop = threading.Event()
@@ -77,7 +83,15 @@ def serve(
             note(f"starting a private daemon, with {len(store.speakers())} enrolled in {store.path}")
             connect = stack.enter_context(local_daemon(speakers, on_failure=stop.set))
         with on_stop(stop.set):
-            asyncio.run(_serve(endpoint, session, connect, key, stop))
+            yield connect, stop
+
+
+def serve(
+    endpoint: Endpoint, session: Session, speakers: Path | None, connect: str | None, key: Path | None
+) -> None:
+    """Serve until a signal, through the daemon at `connect` or else for as long as a private one lives."""
+    with bridging(speakers, connect) as (url, stop):
+        asyncio.run(_serve(endpoint, session, url, key, stop))
 
 
 async def _serve(
