@@ -20,7 +20,7 @@ Chunk = ArrayLike | bytes
 """16-bit little-endian PCM, or an array of integers or floats, of shape [n] or [n, channels]."""
 Audio = str | PathLike[str] | Chunk | Iterable[Chunk]
 """The path of a file, a chunk, or the chunks of one recording in order."""
-_BYTES = bytes | bytearray | memoryview
+BYTES = bytes | bytearray | memoryview
 _MAX_LEVEL = 2.0**19  # some programs keep floats on the scale of 16-bit integers, and gain changes no verdict
 
 
@@ -42,7 +42,7 @@ class Converter:
         """Frames so far, at `rate`."""
 
     def process(self, chunk: Chunk) -> Floats:
-        frames = to_floats(self._frames_in(chunk) if isinstance(chunk, _BYTES) else chunk, _MAX_LEVEL)
+        frames = to_floats(self._frames_in(chunk) if isinstance(chunk, BYTES) else chunk, _MAX_LEVEL)
         if self.received and len(frames) and frames.shape[1] != self._unmixed.shape[1]:
             raise TalkwireError(
                 f"the audio had {self._unmixed.shape[1]} channels, and now has {frames.shape[1]}"
@@ -82,7 +82,7 @@ def blocks(audio: Audio, rate: int = RATE) -> Iterator[Floats]:
             yield from file.blocks(BLOCK_SAMPLES, RATE)
         return
     converter = Converter(rate)
-    yield from map(converter.process, _chunks(audio))
+    yield from map(converter.process, chunks(audio))
     yield converter.flush()
 
 
@@ -97,13 +97,13 @@ def recording(audio: Audio, rate: int = RATE) -> Floats:
     return np.concatenate([np.empty(0, np.float32), *blocks(audio, rate)])
 
 
-def _chunks(audio: Chunk | Iterable[Chunk]) -> Iterable[Chunk]:
+def chunks(audio: Chunk | Iterable[Chunk]) -> Iterable[Chunk]:
     is_numbers = (
         isinstance(audio, list | tuple) and bool(audio) and isinstance(audio[0], int | float | np.number)
     )
     if (
         is_numbers
-        or isinstance(audio, _BYTES)
+        or isinstance(audio, BYTES)
         or hasattr(audio, "__array__")
         or not isinstance(audio, Iterable)
     ):

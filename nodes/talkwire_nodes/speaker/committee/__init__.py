@@ -1,11 +1,13 @@
 """The standard profile, with a neural speaker encoder for a second opinion where that is in doubt."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from talkwire.errors import TalkwireError
 from talkwire.frames import Floats, Ints
 from talkwire_nodes.jit.stage import Stage
 from talkwire_nodes.speaker.committee import enrolment, fusion
@@ -32,8 +34,8 @@ _SEPARATION = 3  # values from `enrolment.separation`
 class CommitteeModel(Model):
     """Scores are log odds against a stranger, whether or not the encoder was asked.
 
-    Evidence is the standard model's, and then sums over the frames that the encoder heard: of its cosine to
-    each speaker, of the length of the speech that it heard at once, and of 1.
+    Evidence is the standard model's, and then sums over the frames that the encoder heard: of the length of
+    the speech that it heard at once, of its embedding, and of 1.
     """
 
     profile = "committee"
@@ -45,9 +47,11 @@ class CommitteeModel(Model):
     def __init__(self, standard: StandardModel, encoder: SpeakerEncoder | None, voices: Floats) -> None:
         """`voices` has each speaker's mean embedding and separation. With none there need be no encoder."""
         self.standard, self._encoder, self._voices = standard, encoder, voices
-        self.names, self.width = standard.names, standard.width + len(standard.names) + 2
+        self.names, self.width = standard.names, standard.width + (encoder.size if encoder else 0) + 2
         self.voiceprint, self.threshold = standard.voiceprint, standard.threshold
-        if encoder:
+        if encoder and fusion.is_known(encoder):  # only its cosines are calibrated to tell voices apart
+            self.embedding = slice(standard.width + 1, self.width)
+        if encoder and self.names:
             self._embeddings, separations = np.split(voices, [encoder.size], 1)
             self._narrowness = standard.arrays()["narrowness"]
             measured = None if fusion.is_known(encoder) else separations
@@ -65,14 +69,14 @@ class CommitteeModel(Model):
     @classmethod
     def train(cls, voices: Voices, progress: Progress, kept: Self | None = None, **options: str) -> Self:
         count = len(voices)
-        encoder = open_encoder(encoder_file(options.get("encoder"), download=False)) if count else None
+        encoder = _encoder(options, required=bool(count))
         standard = StandardModel.train(
             voices,
             lambda done, total: progress(done * count // max(total, 1), 2 * count),
             kept.standard if kept else None,
         )
-        if encoder is None:
-            return cls(standard, None, np.empty((0, 0), np.float32))
+        if not (encoder and count):
+            return cls(standard, encoder, np.empty((0, 0), np.float32))
         same = kept and kept._encoder and kept._encoder.checksum == encoder.checksum
         known = dict(zip(kept.names, kept._voices, strict=True)) if kept and same else {}
         for done, name in enumerate(voices):
@@ -88,9 +92,9 @@ class CommitteeModel(Model):
     @classmethod
     def load(cls, names: Sequence[str], arrays: Mapping[str, NDArray[Any]], **options: str) -> Self:
         standard = StandardModel.load(names, arrays)
-        if not names:
-            return cls(standard, None, np.empty((0, 0), np.float32))
-        encoder = open_encoder(encoder_file(options.get("encoder"), download=False))
+        encoder = _encoder(options, required=bool(names))
+        if not (encoder and names):
+            return cls(standard, encoder, np.empty((0, 0), np.float32))
         if not np.array_equal(arrays.get(_CHECKSUM, ()), [encoder.checksum]):
             raise ValueError("the embeddings are from another encoder")
         voices, shape = arrays.get(_VOICES), (len(names), encoder.size + _SEPARATION)
@@ -108,8 +112,7 @@ class CommitteeModel(Model):
     def second_opinion(self, audio: Floats) -> Floats:
         result = np.zeros(self.width, np.float32)
         if self._encoder and len(audio) >= OPINION_FRAMES:
-            cosines = self._embeddings @ self._encoder(audio.ravel())
-            result[self.standard.width :] = *cosines, len(audio), 1
+            result[self.standard.width :] = len(audio), *self._encoder(audio.ravel()), 1
         return result * len(audio)
 
     def judge(self, sums: Floats, frames: Ints) -> Judgement:
@@ -117,12 +120,21 @@ class CommitteeModel(Model):
         if (heard := sums[:, -1] > 0).any():
             means = sums[heard, self.standard.width : -1] / sums[heard, -1:]
             narrowness = sums[heard, NARROWNESS] / np.maximum(frames[heard] // STRIDE, 1)
+            # Not a matrix product, whose rounding would depend on the number of spans.
+            cosines = np.einsum("ie,se->is", means[:, 1:], self._embeddings)
             opinions = fusion.Opinions(
-                judged.scores[heard], means[:, :-1], means[:, -1], narrowness, self._narrowness
+                judged.scores[heard], cosines, means[:, 0], narrowness, self._narrowness
             )
             judged.scores[heard] = self._fusion.log_odds(opinions)
             judged.confidence[heard] = open_set_confidence(judged.scores[heard])
         return judged
+
+
+def _encoder(options: Mapping[str, str], required: bool) -> SpeakerEncoder | None:
+    """With nobody enrolled it only helps to tell voices apart, and a store must open without it."""
+    with suppress(*(() if required else (TalkwireError,))):
+        return open_encoder(encoder_file(options.get("encoder"), download=False))
+    return None
 
 
 def _learn(encoder: SpeakerEncoder, clips: Sequence[Floats]) -> Floats:
