@@ -29,6 +29,7 @@ _EXPORTS = {
     "talkwire_nodes.audio.files": ["read_audio"],
     "talkwire_nodes.audio.samples": ["recording"],
     "talkwire_nodes.codec": ["Decoder", "Encoder"],
+    "talkwire_nodes.speaker.diarize": ["Turn", "diarize", "voice_audio"],
     "talkwire_nodes.speaker.identifier": ["Identifier"],
     "talkwire_nodes.speaker.identify": ["identify", "voiceprint"],
     "talkwire_nodes.speaker.store": ["Store"],

@@ -22,6 +22,9 @@ from talkwire_nodes.audio.files import read_audio as read_audio
 from talkwire_nodes.audio.samples import recording as recording
 from talkwire_nodes.codec import Decoder as Decoder
 from talkwire_nodes.codec import Encoder as Encoder
+from talkwire_nodes.speaker.diarize import Turn as Turn
+from talkwire_nodes.speaker.diarize import diarize as diarize
+from talkwire_nodes.speaker.diarize import voice_audio as voice_audio
 from talkwire_nodes.speaker.identifier import Identifier as Identifier
 from talkwire_nodes.speaker.identify import identify as identify
 from talkwire_nodes.speaker.identify import voiceprint as voiceprint

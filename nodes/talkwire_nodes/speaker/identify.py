@@ -7,8 +7,8 @@ from talkwire.frames import Floats
 from talkwire_nodes.audio.samples import Audio, blocks
 from talkwire_nodes.dsp import RATE
 from talkwire_nodes.speaker.model import Model, unit
-from talkwire_nodes.speaker.profiles import model_class
-from talkwire_nodes.speaker.runs import judge_runs, speech_runs
+from talkwire_nodes.speaker.profiles import Profile, model_class
+from talkwire_nodes.speaker.runs import foreground, judge_runs, speech_runs
 from talkwire_nodes.speaker.store import Store
 from talkwire_nodes.speaker.verdict import Verdict
 
@@ -29,6 +29,8 @@ def identify(
         TalkwireError: If the audio or the store cannot be read, or an argument is not as described.
     """
     check_threshold(threshold)
+    if isinstance(speakers, Store):
+        speakers.require_speakers()
     model = model_of(speakers)
     return judge_runs(model, speech_runs(model, blocks(audio, rate)), threshold)
 
@@ -45,13 +47,11 @@ def voiceprint(audio: Audio, *, rate: int = RATE) -> Floats:
     Raises:
         TalkwireError: If the audio cannot be read, or holds no speech.
     """
-    model = model_class("standard").train({}, lambda done, total: None)
-    total = np.zeros(model.width, np.float32)
-    for run in speech_runs(model, blocks(audio, rate)):
-        total += model.summarise(run.rows)
+    model = nobody()
+    total = foreground(model, speech_runs(model, blocks(audio, rate))).total[model.voiceprint]
     if not total.any():
         raise TalkwireError("the audio holds no speech")
-    return unit(total[model.voiceprint])
+    return unit(total.astype(np.float32))
 
 
 def model_of(speakers: Store | Model) -> Model:
@@ -59,8 +59,11 @@ def model_of(speakers: Store | Model) -> Model:
         return speakers
     if not isinstance(speakers, Store):
         raise TalkwireError(f"expected a Store or its model as the speakers, found {type(speakers).__name__}")
-    speakers.require_speakers()
     return speakers.model()
+
+
+def nobody(profile: Profile = "standard") -> Model:
+    return model_class(profile).train({}, lambda done, total: None)
 
 
 def check_threshold(threshold: float | None) -> None:

@@ -9,7 +9,8 @@ from talkwire.frames import Event
 from talkwire_nodes.outputs import named_write_errors, refuse_store
 
 UNKNOWN = "unknown"
-"""The label of every voice that has no name. No speaker's name is written so."""
+"""The label of a voice that has no name. No speaker's name is written so, or as a numbered voice."""
+_RESERVED = re.compile(rf"{UNKNOWN}|voice_\d+")
 _PLAIN_CHARACTER = re.compile(r'[^\s%<;"#]')
 _READ_AS_MISSING = {"NA", "N/A", "n/a", "NaN", "nan", "-NaN", "-nan", "None", "NULL", "null"}
 """By pandas, with which pyannote reads RTTM. Its other such words hold characters that are never plain."""
@@ -21,10 +22,17 @@ def final_verdicts(events: Iterable[Event]) -> Iterator[Event]:
 
 
 def rttm_lines(events: Iterable[Event], name: str, channel: int = 1) -> Iterator[str]:
-    """A line for each turn in that channel of the recording called `name`."""
+    """A line for each turn in that channel of the recording called `name`.
+
+    A turn that matched none of the enrolled speakers is `unknown`. One with no `best` has its voice's number.
+    """
     for turn in final_verdicts(events):
-        known = turn["speaker"] is not None
-        who = f"{_speaker_field(turn['speaker'])} {turn['confidence']:.3f}" if known else f"{UNKNOWN} <NA>"
+        if turn["speaker"] is not None:
+            who = f"{_speaker_field(turn['speaker'])} {turn['confidence']:.3f}"
+        elif turn.get("voice") and turn.get("best") is None:
+            who = f"voice_{turn['voice']} <NA>"
+        else:
+            who = f"{UNKNOWN} <NA>"
         when = f"{turn['start']:.3f} {turn['end'] - turn['start']:.3f}"
         yield f"SPEAKER {_field(name or 'unnamed')} {channel} {when} <NA> <NA> {who} <NA>"
 
@@ -38,7 +46,7 @@ def write_rttm(events: Iterable[Event], name: str, path: Path | str, channel: in
 
 
 def _speaker_field(name: str) -> str:
-    return _disguised(name) if name == UNKNOWN else _field(name)
+    return _disguised(name) if _RESERVED.fullmatch(name) else _field(name)
 
 
 def _field(text: str) -> str:

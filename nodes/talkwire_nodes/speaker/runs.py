@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from talkwire.frames import Batch, Floats
 from talkwire_nodes import front_end
@@ -41,7 +42,7 @@ class _Octave:
 
     def add(self, rows: Floats) -> None:
         self.total[-1] += len(rows)
-        if self._model.names:
+        if self._model.width:
             self.total[:-1] += self._model.summarise(rows)
         if self._model.sure_from and self._count % self._stride == 0:
             self.sample.append(rows[:, self._model.audio].copy())
@@ -50,7 +51,16 @@ class _Octave:
         self._count += 1
 
 
-def judge_runs(model: Model, runs: Iterable[Run], threshold: float | None = None) -> Verdict:
+class Foreground(NamedTuple):
+    total: NDArray[np.float64]
+    """The summed evidence of the main voice, then its count of frames."""
+    sample: list[Floats]
+    """The audio of a few of its runs, for second opinions."""
+    speech_frames: int
+    """Of all the speech, faint or not."""
+
+
+def foreground(model: Model, runs: Iterable[Run]) -> Foreground:
     """Runs of like power share a total, so memory is bounded although the loudest may come last."""
     octaves: defaultdict[int, _Octave] = defaultdict(lambda: _Octave(model))
     reference, speech_frames = 0.0, 0
@@ -59,9 +69,15 @@ def judge_runs(model: Model, runs: Iterable[Run], threshold: float | None = None
         octaves[round(math.log2(power / reference))].add(rows)
     kept = [own for octave, own in octaves.items() if is_foreground(2.0**octave, 2.0 ** max(octaves))]
     total = sum((own.total for own in kept), np.zeros(model.width + 1))
+    sample = spread([audio for own in kept for audio in own.sample], _MOST_OPINIONS)
+    return Foreground(total, sample, speech_frames)
+
+
+def judge_runs(model: Model, runs: Iterable[Run], threshold: float | None = None) -> Verdict:
+    total, sample, speech_frames = foreground(model, runs)
     found = verdict(model, total[:-1], int(total[-1]), threshold)
     if found.best is not None and model.doubts(found.confidence, threshold):
-        for audio in spread([audio for own in kept for audio in own.sample], _MOST_OPINIONS):
+        for audio in sample:
             total[:-1] += model.second_opinion(audio)
         found = verdict(model, total[:-1], int(total[-1]), threshold)
     return found._replace(speech_s=speech_frames * model.hop / RATE)

@@ -87,6 +87,4 @@ def loaded_model(path: Path, revision: object) -> "Model":
     """Loaded once a worker. A cluster's workers outlive a command, so the revision is part of the key."""
     from talkwire_nodes.speaker.store import Store
 
-    store = Store(path)
-    store.require_speakers()
-    return store.model()
+    return Store(path).model()

@@ -111,12 +111,19 @@ def _plan(graph: "Graph", file: str, rttm: str | None, png: str | None, force: b
             nodes[name]["speakers"] = str(Store(spec.settings.speakers).path.absolute())
         if spec.placement.type == "record" and force:
             nodes[name]["force"] = True
-    stem = "stdin" if file == "-" else Path(file).stem
+    tables, channel = {**graph.tables, "nodes": nodes}, source.get("channel") or 1
+    return _Job(tables, recording_name(file), channel, output_path(rttm, file), output_path(png, file))
 
-    def path(pattern: str | None) -> Path | None:
-        return Path(pattern.replace("{name}", stem)).absolute() if pattern and pattern != "-" else None
 
-    return _Job({**graph.tables, "nodes": nodes}, stem, source.get("channel") or 1, path(rttm), path(png))
+def recording_name(file: str) -> str:
+    return "stdin" if file == "-" else Path(file).stem
+
+
+def output_path(pattern: str | None, file: str) -> Path | None:
+    """Where an option's result for this input goes, if that is a file."""
+    if pattern and pattern != "-":
+        return Path(pattern.replace("{name}", recording_name(file))).absolute()
+    return None
 
 
 def _check_outputs(graph: "Graph", planned: list[_Job], inputs: list[Path], force: bool) -> None:
@@ -128,6 +135,10 @@ def _check_outputs(graph: "Graph", planned: list[_Job], inputs: list[Path], forc
         if "{name}" not in str(path) and path != _STDOUT:
             check_outputs([path], force or graph.nodes[name].settings.force, inputs)
             outputs += [path] * len(planned)
+    check_distinct(outputs)
+
+
+def check_distinct(outputs: list[Path]) -> None:
     if len({path.resolve() for path in outputs}) < len(outputs):
         raise TalkwireError("two results would go to one file; put {name} in its path, or rename an input")
 
