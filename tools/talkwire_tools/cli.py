@@ -21,6 +21,7 @@ COMMANDS = {
     "enroll": "enroll",
     "speakers": "speakers",
     "identify": "identify",
+    "diarize": "diarize",
     "evaluate": "evaluate",
     "encode": "codec",
     "decode": "codec",
