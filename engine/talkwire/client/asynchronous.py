@@ -47,7 +47,12 @@ class AsyncListener(View):
 class AsyncSender(AsyncListener, SenderView):
     async def send(self, frames: Frames, position: int | None = None) -> None:
         """Send `frames`, from `position` if that is given, as `Sender.send` describes."""
-        await asyncio.wrap_future(self._handle.write(frames, position))
+        room = self._handle.write(frames, position)
+        if room.done():  # to wrap it would take longer than to send a live block
+            room.result()
+            await asyncio.sleep(0)
+        else:
+            await asyncio.wrap_future(room)
 
     async def end(self) -> None:
         self._handle.end()
