@@ -177,21 +177,27 @@ def step(chain: Sequence[Stage], batch: Batch, last: bool) -> Batch:
 
 
 def run(chain: Sequence[Stage], blocks: Iterable[Floats]) -> Iterator[tuple[Floats, Floats]]:
-    """One stream through new stages. Gives each piece of the audio, and what came out when it had gone in."""
-    for samples, last in _pieces(blocks):
+    """One stream of finite samples through new stages. Gives each piece, and what came out after it."""
+    for samples, last in _with_last(blocks):
         yield samples, step(chain, Batch.one(0, 0, samples), last).data
 
 
-def _pieces(blocks: Iterable[Floats]) -> Iterator[tuple[Floats, bool]]:
-    """Checked samples, no more than `BLOCK` at a time, and whether they are the last."""
-    held, check = None, WideBand()
+def pieces(samples: Floats) -> list[Floats]:
+    """No more than `BLOCK` at a time."""
+    return [samples[begin : begin + BLOCK] for begin in range(0, len(samples), BLOCK)]
+
+
+def _with_last(blocks: Iterable[Floats]) -> Iterator[tuple[Floats, bool]]:
+    held = None
     for block in blocks:
-        for begin in range(0, len(block), BLOCK):
+        for piece in pieces(np.require(block, np.float32, ["C", "W"])):
             if held is not None:
                 yield held, False
-            held = check.process(block[begin : begin + BLOCK]).copy()  # the caller may reuse its buffer
+            held = piece
+        if len(block) and held is not None:
+            held = held.copy()  # the caller may reuse its buffer
     yield np.empty(0, np.float32) if held is None else held, True
 
 
 def _through(chain: Sequence[Stage], samples: Floats) -> Floats:
-    return np.concatenate([output for _, output in run(chain, [samples])])
+    return np.concatenate([output for _, output in run(chain, [WideBand().process(samples)])])

@@ -186,6 +186,7 @@ class ClientStream:
             "level_db": self._level_db(),
             "talking": self.speaker is not None,
             "speaker": verdict.get("speaker"),
+            "voice": verdict.get("voice"),
             "confidence": verdict.get("confidence"),
         }
 

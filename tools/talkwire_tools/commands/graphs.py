@@ -37,7 +37,7 @@ def run(
 ) -> None:
     """Run a graph until it ends or is stopped: identify, server, codec-loop, intercom, distributed."""
     from talkwire.runtime.launch import serve_external
-    from talkwire_tools.runs import load_graph, parse_settings, require_speakers
+    from talkwire_tools.runs import load_graph, parse_settings
 
     given: dict[str, Any] = {"bind": bind, "scorer.threshold": threshold, "device": device}
     given |= {"channel": channel, "connect": connect, "key": key, **parse_settings(settings)}
@@ -52,7 +52,6 @@ def run(
     elif graph.serves_clients:
         _serve(graph, load)
     else:
-        require_speakers(graph)
         _run(graph, json)
 
 
