@@ -14,9 +14,11 @@ ALWAYS_ADMITTED = 50
 _REVIEW_S = 0.25
 """A dozen blocks of each stream, and so soon enough to act before a live window of 1 s overflows."""
 _LATE_SHARE = 0.1
-"""A review is bad if more than this share of its blocks missed the deadline."""
+"""A review is bad only if more than this share of its blocks missed the deadline."""
+_SLACK = 0.5
+"""And only if none took less than this share of it. Stalls delay some blocks; too many streams delay all."""
 _BAD_REVIEWS = 3
-"""In a row, so that one stall turns nobody away."""
+"""With no good one between. Those in which a backlog shrinks do not count, so one stall turns nobody away."""
 _MOST_SHED = 0.25
 """The share of the streams that is turned away at once, if every block is late."""
 _PROBATION_S = 5.0
@@ -34,14 +36,16 @@ Stream = TypeVar("Stream", bound=LiveStream)
 class Probation(Generic[Stream]):
     """Picks newcomers to turn away while blocks are late. A stream that has been carried on time is safe."""
 
-    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
-        self._clock, self._reviewed_at = clock, clock()
+    def __init__(self, deadline_s: float, clock: Callable[[], float] = time.monotonic) -> None:
+        self._deadline_s, self._clock, self._reviewed_at = deadline_s, clock, clock()
         self._silent: dict[Stream, None] = {}
         self._newcomers: dict[Stream, float] = {}
         """When each began to send, oldest first."""
         self._established: set[Stream] = set()
         self._blocks = self._late_blocks = self._bad_reviews = 0
         self._late_at = -math.inf
+        self._least_s, self._last_least_s = math.inf, 0.0
+        """The least latency since the latest review, and in the review before."""
 
     def add(self, stream: Stream) -> None:
         self._silent[stream] = None
@@ -51,9 +55,10 @@ class Probation(Generic[Stream]):
         self._newcomers.pop(stream, None)
         self._established.discard(stream)
 
-    def count_blocks(self, blocks: int, late: bool) -> None:
+    def count_blocks(self, blocks: int, latency_s: float) -> None:
         self._blocks += blocks
-        self._late_blocks += blocks if late else 0
+        self._late_blocks += blocks if latency_s > self._deadline_s else 0
+        self._least_s = min(self._least_s, latency_s)
 
     def review(self) -> list[Stream]:
         """The streams to turn away now. Call it as often as you like."""
@@ -62,14 +67,16 @@ class Probation(Generic[Stream]):
             return []
         late_share = self._late_blocks / self._blocks
         self._reviewed_at, self._blocks, self._late_blocks = now, 0, 0
+        least_s, is_catching_up = self._least_s, self._least_s < self._last_least_s
+        self._least_s, self._last_least_s = math.inf, least_s
         for stream in [stream for stream in self._silent if stream.has_audio]:
             del self._silent[stream]
             self._newcomers[stream] = now
-        if late_share <= _LATE_SHARE:
+        if late_share <= _LATE_SHARE or least_s < _SLACK * self._deadline_s:
             self._bad_reviews = 0
             self._establish(now)
             return []
-        self._bad_reviews += 1
+        self._bad_reviews += not is_catching_up
         if self._bad_reviews < _BAD_REVIEWS:
             return []
         self._bad_reviews, self._late_at = 0, now

@@ -40,7 +40,7 @@ class Gateway:
         self._inputs: dict[int, Input] = {}
         """By the id that the graph knows each by."""
         self.listeners = self._live = 0
-        self._probation = Probation[ClientStream]()
+        self._probation = Probation[ClientStream](run.graph.deadline_s)
         self._schedulers: dict[str, Scheduler] = {}
         """By output of the `clients` node."""
         for origin, flow_control in run.main.flow_controls.items():
@@ -255,7 +255,7 @@ class Gateway:
         if receipt.since is not None and receipt.live_blocks:
             latency_s = time.monotonic() - receipt.since
             self._metrics.add_latency(latency_s, receipt.live_blocks)
-            self._probation.count_blocks(receipt.live_blocks, late=latency_s > self._run.graph.deadline_s)
+            self._probation.count_blocks(receipt.live_blocks, latency_s)
         gone = []
         for flow in receipt.flows:
             stream, queue = flow.owner
