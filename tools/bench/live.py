@@ -1,5 +1,6 @@
 """How many live streams a daemon keeps on time."""
 
+import math
 import multiprocessing
 import resource
 import shutil
@@ -12,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 import psutil
 
-from bench.load import Generator, Load, speech_blocks
-from bench.report import CORPUS, PLOTS, against, hardware, publish, table
+from bench.load import DEADLINE_MS, Generator, Load, speech_blocks
+from bench.report import CORPUS, PLOTS, against, hardware, print_target, publish, table
 from bench.scenery import enrolled, serving
 from talkwire.client.blocking import Client
 from talkwire.graph.config import find_config
@@ -21,8 +22,13 @@ from talkwire_nodes.audio.files import read_audio
 
 _SHARED = 250
 """Streams to a connection, where they share."""
-_TARGET_S, _STEP_S = 60, 8
-_DEADLINE_MS = 20
+_CONFIRM_S, _PROBE_S, _SHORT_S, _RAMP_S = 60, 2, 6, 10
+_SEARCH_STEPS = (1.5, 1.2, 1.1)
+"""After each probe, the number of streams goes up or down by the next of these factors."""
+_STEP_DOWN = 0.88
+_RETRYING_S = 15
+"""A run that begins later than this after the probes is not given up, which bounds the benchmark's time."""
+_FLEET, _HEADROOM, _SPARE_PERCENT = 100_000, 2 / 3, 10
 _ROUND_TRIP = """
 [nodes.loop]
 type = "decoder"
@@ -32,9 +38,24 @@ modes = ["standard"]
 """
 
 
+class Kind(NamedTuple):
+    label: str
+    load: Load
+    """With the number of streams that the search begins at."""
+    target: int | None
+
+
+_KINDS = (
+    Kind("a connection each", Load(600, 1, _PROBE_S), 1000),
+    Kind("sharing connections", Load(1500, _SHARED, _PROBE_S), 1500),
+    Kind("with the codec", Load(300, _SHARED // 2, _PROBE_S, 8000, "packets"), None),
+)
+
+
 class Point(NamedTuple):
     load: Load
     admitted: int
+    seconds: float
     p50_ms: float
     p99_ms: float
     gaps: int
@@ -44,7 +65,7 @@ class Point(NamedTuple):
 
     @property
     def on_time(self) -> bool:
-        return self.p99_ms < _DEADLINE_MS and not self.gaps
+        return self.p99_ms < DEADLINE_MS and not self.gaps and self.admitted == self.load.streams
 
 
 def measure(store: Path, load: Load, nuisance: Callable[[str], None] | None = None) -> Point:
@@ -62,7 +83,8 @@ def measure(store: Path, load: Load, nuisance: Callable[[str], None] | None = No
     if not outcome.turns:
         raise SystemExit("the daemon heard no speech")
     p50, p99 = np.percentile(outcome.latencies_ms, [50, 99], method="higher")
-    point = Point(load, outcome.admitted, p50, p99, outcome.gaps, cpu, outcome.generator_cpu, megabytes)
+    costs = cpu, outcome.generator_cpu, megabytes
+    point = Point(load, outcome.admitted, outcome.seconds, float(p50), float(p99), outcome.gaps, *costs)
     print(point, flush=True)
     return point
 
@@ -99,17 +121,25 @@ def _enrol_and_remove(url: str) -> None:
         time.sleep(1)
 
 
-def _load(kind: str, streams: int, seconds: float) -> Load:
-    if kind == "with the codec":
-        return Load(streams, _SHARED // 2, seconds, 8000, "packets")
-    return Load(streams, _SHARED if kind == "sharing connections" else 1, seconds)
+def _search(store: Path, kind: Kind) -> list[Point]:
+    """Short probes, and then long runs with ever fewer streams. The last is the result."""
+    points, streams = [], kind.load.streams
+    for factor in _SEARCH_STEPS:
+        points.append(measure(store, kind.load._replace(streams=streams)))
+        streams = _rounded(streams * factor if points[-1].on_time else streams / factor)
+    streams = max((point.admitted for point in points if point.on_time), default=streams)
+    last_chance = time.monotonic() + _RETRYING_S
+    while True:
+        may_retry = time.monotonic() < last_chance
+        load = kind.load._replace(streams=streams, seconds=_CONFIRM_S, may_give_up=may_retry)
+        points.append(measure(store, load))
+        if points[-1].on_time or points[-1].seconds == _CONFIRM_S:
+            return points
+        streams = _rounded(streams * _STEP_DOWN)
 
 
-def _sweep(store: Path, kind: str, step: int) -> list[Point]:
-    points = [measure(store, _load(kind, step, _STEP_S))]
-    while points[-1].on_time or points[-1].p50_ms < _DEADLINE_MS / 2:
-        points.append(measure(store, _load(kind, step * (len(points) + 1), _STEP_S)))
-    return points
+def _rounded(streams: float) -> int:
+    return max(1, round(streams / 10)) * 10
 
 
 def _plot(sweeps: dict[str, list[Point]]) -> None:
@@ -118,22 +148,23 @@ def _plot(sweeps: dict[str, list[Point]]) -> None:
     figure = Figure((7, 3.6), layout="constrained")
     axes = figure.subplots()
     for colour, (kind, points) in enumerate(sweeps.items()):
-        counts = [point.admitted for point in points]
+        points = sorted(points, key=lambda point: point.load.streams)
+        counts = [point.load.streams for point in points]
         axes.plot(counts, [min(point.p99_ms, 1e4) for point in points], f"C{colour}o-", label=kind)
         axes.plot(counts, [min(point.p50_ms, 1e4) for point in points], f"C{colour}:")
-    axes.axhline(_DEADLINE_MS, color="0.5", linewidth=1)
+    axes.axhline(DEADLINE_MS, color="0.5", linewidth=1)
     axes.set(yscale="log", xlabel="live streams", ylabel="latency, ms (p99; dotted, median)", xlim=0)
     axes.legend(frameon=False)
     figure.savefig(PLOTS / "live.png", dpi=110)
 
 
-def _row(label: str, point: Point, target_ms: float = _DEADLINE_MS) -> tuple[object, ...]:
+def _row(label: str, point: Point, target_ms: float = DEADLINE_MS) -> tuple[object, ...]:
     latency = f"{point.p50_ms:.1f}", against(point.p99_ms, target_ms, at_most=True)
     cpu = f"{point.daemon_cpu:.0%}", f"{point.generator_cpu:.0%}"
     return (
         label,
         f"{point.admitted:,}",
-        point.load.seconds,
+        point.seconds,
         *latency,
         point.gaps,
         *cpu,
@@ -141,30 +172,38 @@ def _row(label: str, point: Point, target_ms: float = _DEADLINE_MS) -> tuple[obj
     )
 
 
+def _publish_sizing(most: dict[Kind, Point]) -> None:
+    rows = []
+    for kind, point in most.items():
+        each = _rounded(_HEADROOM * point.admitted)
+        daemons = math.ceil(_FLEET * (100 + _SPARE_PERCENT) / (100 * each))
+        rate, cores = kind.load.rate, daemons * (psutil.cpu_count() or 1)
+        figures = f"{each:,}", daemons, f"{cores:,}", f"{point.daemon_mb:.0f}"
+        rows.append(
+            (f"{rate // 1000} kHz PCM, {kind.label}", *figures, f"{_FLEET * 16 * rate / 1e9:.0f} Gbit/s")
+        )
+    header = "streams", "for each daemon", "daemons", "cores", "MB for each daemon", "audio coming in"
+    publish("deployment.md", "sizing", table(header, rows))
+
+
 def main() -> None:
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    steps = {"sharing connections": 250, "a connection each": 50, "with the codec": 50}
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     with enrolled(10) as store:
-        rows = [
-            _row("one stream alone", measure(store, Load(1, 1, _TARGET_S)), 2),
-            _row("sharing connections", measure(store, _load("sharing connections", 1000, _TARGET_S))),
-            _row("with the codec", measure(store, _load("with the codec", 250, _TARGET_S))),
-        ]
+        rows = [_row("one stream alone", measure(store, Load(1, 1, _SHORT_S)), 2)]
+        searches = {kind: _search(store, kind) for kind in _KINDS}
+        most = {kind: points[-1] for kind, points in searches.items()}
+        rows += [_row(kind.label, point) for kind, point in most.items()]
         for label, nuisance in (
             ("with a client that floods it with files", _send_files),
             ("while speakers are enrolled and removed", _enrol_and_remove),
         ):
             spare = shutil.copy(store, store.with_name("spare.db"))
-            rows.append(_row(label, measure(Path(spare), Load(100, 25, 20), nuisance)))
-        sweeps = {kind: _sweep(store, kind, step) for kind, step in steps.items()}
-        for kind, points in sweeps.items():
-            if on_time := [point for point in points if point.on_time]:
-                rows.append(_row(f"most on time, {kind}", on_time[-1]))
-        offered = 2 * sweeps["sharing connections"][-1].admitted
-        crowded = measure(store, Load(offered, offered // 8, 20, ramp_s=offered / 100))
-        rows.append(_row(f"{offered:,} offered, 100 a second", crowded))
-    _plot(sweeps)
+            rows.append(_row(label, measure(Path(spare), Load(100, 25, _SHORT_S), nuisance)))
+        offered = 2 * most[_KINDS[1]].admitted
+        crowded = measure(store, Load(offered, offered // 8, _SHORT_S, ramp_s=_RAMP_S))
+        rows.append(_row(f"{offered:,} offered in {_RAMP_S} s", crowded))
+    _plot({kind.label: points for kind, points in searches.items()})
     header = (
         "run",
         "streams",
@@ -179,12 +218,21 @@ def main() -> None:
     method = (
         "A generator in its own process sends speech from `crowd/` in 20 ms blocks over encrypted loopback "
         "TCP, to the `server` config with 10 speakers. Latency runs from when a block was due until its "
-        f"position is acknowledged. Up to {_SHARED} streams share a connection and its messages. With the "
+        f"position is acknowledged. The runs of {_CONFIRM_S} s have the most streams that a search found to "
+        f"be on time, which means no gap and a p99 under {DEADLINE_MS} ms. Where they share, up to "
+        f"{_SHARED} streams have one connection and its messages. With the "
         "codec, 8 kHz streams are identified, encoded at 16 kbit/s, sent back and also decoded. The daemon "
         f"and the generator share {psutil.cpu_count()} cores; 100% is one core. {hardware()}."
     )
     picture = "![Latency against the number of streams](plots/live.png)"
     publish("performance.md", "live", f"## Live capacity\n\n{method}\n\n{table(header, rows)}\n\n{picture}")
+    if all(point.on_time for point in most.values()):
+        _publish_sizing(most)
+    else:
+        print("not every search ended on time, so the sizing estimate stays; run this on a quiet machine")
+    for kind, point in most.items():
+        if kind.target:
+            print_target(f"live streams, {kind.label}", point.admitted * point.on_time, kind.target, digits=0)
 
 
 if __name__ == "__main__":

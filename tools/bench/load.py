@@ -1,9 +1,8 @@
 """A load generator: many live streams of real speech, in 20 ms blocks, at the pace of speech."""
 
+import functools
 import gc
-import secrets
 import select
-import selectors
 import time
 from array import array
 from collections import Counter
@@ -11,16 +10,22 @@ from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
-import zmq
 
+from bench.curve import CurveClient
 from bench.report import CORPUS
 from talkwire import protocol as p
 from talkwire.protocol.keys import load_key
-from talkwire.protocol.sockets import connect_secure, new_context
 from talkwire_nodes.audio.files import read_audio
 
 BLOCK_S = 0.02
+DEADLINE_MS = 20
 _SETTLE_S = 2.0
+_NAP_S = 0.001
+"""The least that the generator sleeps. Waking for each of many blocks would cost more than sending them."""
+_PATIENCE_S = 3.0
+"""A block that is not acknowledged this long after the last was sent counts as infinitely late."""
+_HOPE_S = 15
+"""A run is given up if over 1 % of its blocks would be late even after this long with none that is."""
 _decode = msgspec.msgpack.Decoder(p.FromDaemon).decode
 
 
@@ -32,10 +37,13 @@ class Load(NamedTuple):
     receive: p.Receive | None = None
     ramp_s: float = 0.0
     """Open the streams one by one over this long, while the others run. Otherwise all before any speaks."""
+    may_give_up: bool = False
+    """Stop as soon as the run is unlikely to be on time."""
 
 
 class Outcome(NamedTuple):
     admitted: int
+    seconds: float
     latencies_ms: Any
     """Of every block after the streams have settled: from when it was due until it was acknowledged."""
     gaps: int
@@ -43,6 +51,7 @@ class Outcome(NamedTuple):
     generator_cpu: float
 
 
+@functools.cache
 def speech_blocks(rate: int) -> list[bytes]:
     """Other sentences of the ten enrolled speakers."""
     people = sorted((CORPUS / "crowd" / "test").iterdir())[:10]
@@ -53,103 +62,118 @@ def speech_blocks(rate: int) -> list[bytes]:
     return [pcm[at : at + size] for at in range(0, len(pcm) - size, size)]
 
 
-class _Line:
+class _Line(CurveClient):
     """One connection. Its streams' blocks are due together, and share a message."""
 
-    def __init__(self, context: zmq.Context, url: str, phase_s: float) -> None:
-        key = load_key()
-        self.socket, self.phase_s = context.socket(zmq.DEALER), phase_s
-        self.socket.routing_id, self.socket.sndhwm = secrets.token_hex(8).encode(), 0
-        connect_secure(self.socket, url, key, key.public)
-        self.socket.send(p.encode(p.Hello(p.VERSION)))
+    def __init__(self, url: str, phase_s: float) -> None:
+        super().__init__(url, load_key())
+        self.phase_s = phase_s
         self.streams: list[int] = []
 
 
 class Generator:
+    """Whatever holds the generator up, in sending or in reading, counts as the daemon's latency."""
+
     def __init__(self, url: str, load: Load) -> None:
         self._load, self._blocks, self._size = load, speech_blocks(load.rate), round(BLOCK_S * load.rate)
-        self._context, count = new_context(), -(-load.streams // load.per_connection)
-        self._context.set(zmq.MAX_SOCKETS, count + 16)
-        self._readable = selectors.DefaultSelector()
-        self._lines = [_Line(self._context, url, BLOCK_S * i / count) for i in range(count)]
+        count = -(-load.streams // load.per_connection)
+        self._lines = [_Line(url, BLOCK_S * i / count) for i in range(count)]
+        self._by_descriptor = {line.socket.fileno(): line for line in self._lines}
+        self._readable = select.epoll()
         for line in self._lines:
-            self._readable.register(line.socket.fd, selectors.EVENT_READ, line)
+            self._readable.register(line.socket, select.EPOLLIN)
+            line.send(p.encode(p.Hello(p.VERSION)))
         self._acked = [0] * load.streams
-        """Of each stream, the number of blocks."""
+        """Of each stream, the number of blocks that are acknowledged, or too early to count."""
         self._latencies, self._events = array("f"), Counter[str]()
         self._began, self._counted_from = 0.0, round((load.ramp_s + _SETTLE_S) / BLOCK_S)
-        self._asked = self._answered = 0
+        self._asked = self._answered = self._checked = self._late = 0
 
     def run(self) -> Outcome:
         load, lines = self._load, self._lines
         while not load.ramp_s and self._answered < load.streams:
             self._open(load.streams, 0)
-            for line in lines:
-                self._receive(line)
+            self._receive_until(time.monotonic() + BLOCK_S)
         gc.disable()
         self._began, cpu_before = time.monotonic() + 0.1, time.process_time()
-        rounds = self._counted_from + round(load.seconds / BLOCK_S)
-        for number in range(rounds):
-            if load.ramp_s:
-                self._open(min(load.streams, int(load.streams * number * BLOCK_S / load.ramp_s)), number)
-            for line in lines:
-                self._receive_until(self._began + number * BLOCK_S + line.phase_s)
-                self._send(line, number)
+        rounds = self._speak(self._counted_from + round(load.seconds / BLOCK_S))
         cpu = (time.process_time() - cpu_before) / (time.monotonic() - self._began)
-        streams, patience = [stream for line in lines for stream in line.streams], time.monotonic() + 10
-        while min(self._acked[stream] for stream in streams) < rounds and time.monotonic() < patience:
+        patience = time.monotonic() + _PATIENCE_S
+        while self._unacknowledged(rounds) and time.monotonic() < patience:
             self._receive_until(time.monotonic() + BLOCK_S)
         gc.enable()
-        self._latencies.extend([float("inf")] * sum(rounds - self._acked[stream] for stream in streams))
+        self._latencies.extend([float("inf")] * self._unacknowledged(rounds))
         self._readable.close()
-        self._context.destroy()
-        return Outcome(
-            len(streams),
-            1000 * np.array(self._latencies),
-            self._events["gap"],
-            self._events["speech_end"],
-            cpu,
-        )
+        for line in lines:
+            line.send(p.encode(p.Bye()))
+            line.socket.close()
+        admitted, latencies_ms = sum(len(line.streams) for line in lines), 1000 * np.array(self._latencies)
+        seconds = round((rounds - self._counted_from) * BLOCK_S)
+        return Outcome(admitted, seconds, latencies_ms, self._events["gap"], self._events["speech_end"], cpu)
+
+    def _unacknowledged(self, rounds: int) -> int:
+        return sum(rounds - self._acked[stream] for line in self._lines for stream in line.streams)
 
     def _open(self, count: int, number: int) -> None:
         load = self._load
         for stream in range(self._asked, count):
             request = p.Open(stream, load.rate, start=number * self._size, live=True, receive=load.receive)
             line = self._lines[stream % len(self._lines)]
-            line.socket.send(p.encode(request))
+            line.send(p.encode(request))
             line.streams.append(stream)
-            self._acked[stream] = number
+            self._acked[stream] = self._counted_from
         self._asked = count
 
-    def _send(self, line: _Line, number: int) -> None:
-        """Each stream is at a place of its own in the speech."""
-        blocks, position = self._blocks, number * self._size
-        due: Any = [
-            (stream, position, blocks[(number + 997 * stream) % len(blocks)]) for stream in line.streams
-        ]
-        line.socket.send(p.encode(p.Blocks(due)))
-        self._receive(line)  # the send may have taken the edge off its descriptor
+    def _speak(self, rounds: int) -> int:
+        """Returns the number of rounds that it sent. Each stream is at a place of its own in the speech."""
+        load, blocks, count, now = self._load, self._blocks, len(self._blocks), 0.0
+        due: list[Any] = []
+        message = p.Blocks(due)
+        for number in range(rounds):
+            if load.may_give_up and number % round(1 / BLOCK_S) == 0 and self._is_hopeless(number):
+                return number
+            if load.ramp_s:
+                self._open(min(load.streams, int(load.streams * number * BLOCK_S / load.ramp_s)), number)
+            began, position = self._began + number * BLOCK_S, number * self._size
+            for line in self._lines:
+                if began + line.phase_s >= now:
+                    now = self._receive_until(began + line.phase_s)
+                due.clear()
+                for stream in line.streams:
+                    due.append((stream, position, blocks[(number + 997 * stream) % count]))
+                line.send(p.encode(message))
+            now = min(now, began + BLOCK_S)  # however far behind it is, it reads once a round
+        return rounds
 
-    def _receive_until(self, moment: float) -> None:
+    def _is_hopeless(self, number: int) -> bool:
+        self._late += np.count_nonzero(np.array(self._latencies[self._checked :]) >= DEADLINE_MS / 1000)
+        self._checked = len(self._latencies)
+        rounds = min(number - self._counted_from + _HOPE_S / BLOCK_S, self._load.seconds / BLOCK_S)
+        return self._late > 0.01 * rounds * self._load.streams
+
+    def _receive_until(self, moment: float) -> float:
+        """Returns the time, which is not before `moment`."""
+        if len(self._lines) > BLOCK_S / _NAP_S and 0 < moment - time.monotonic() < _NAP_S:
+            time.sleep(_NAP_S)
         while True:
-            wait_s = max(0.0, moment - time.monotonic())
-            if select.select([self._readable], [], [], wait_s)[0]:  # epoll alone counts whole milliseconds
-                for key, _ in self._readable.select(0):
-                    self._receive(key.data)
-            if not wait_s:
-                return
+            for descriptor, _ in self._readable.poll(0):
+                self._receive(self._by_descriptor[descriptor])
+            if (now := time.monotonic()) >= moment:
+                return now
+            select.select([self._readable], [], [], moment - now)  # epoll alone counts whole milliseconds
 
     def _receive(self, line: _Line) -> None:
-        while line.socket.get(zmq.EVENTS) & zmq.POLLIN:
-            message, now = _decode(line.socket.recv()), time.monotonic()
-            if isinstance(message, p.Update):
-                self._events.update(event["type"] for _, event in message.events)
-                since_first_s, first = now - self._began - line.phase_s, self._counted_from
+        for data in line.receive():
+            message = _decode(data)
+            if type(message) is p.Update:
+                for _, event in message.events:
+                    self._events[event["type"]] += 1
+                since_first_s, acked = time.monotonic() - self._began - line.phase_s, self._acked
                 for stream, position in message.acks:
-                    done = position // self._size
-                    for number in range(max(self._acked[stream], first), done):
+                    number, done = acked[stream], position // self._size
+                    while number < done:
                         self._latencies.append(since_first_s - number * BLOCK_S)
-                    self._acked[stream] = done
+                        number = acked[stream] = number + 1
             elif isinstance(message, p.Refusal) and message.code == "capacity" and message.id is not None:
                 line.streams.remove(message.id)
                 self._answered += 1
