@@ -18,7 +18,7 @@ from talkwire import protocol as p
 from talkwire.client.handle import Handle
 from talkwire.errors import Refused, TalkwireError
 from talkwire.protocol.keys import KeyPair
-from talkwire.protocol.sockets import LINGER_MS, Waker, connect_secure, new_context
+from talkwire.protocol.sockets import DONTWAIT, LINGER_MS, Waker, connect_secure, new_context, send
 
 _FIRST_RETRY_S, _LAST_RETRY_S = 0.05, 1.0
 """The pause between attempts doubles: a reload is over at once, and an absent daemon is not hammered."""
@@ -141,14 +141,15 @@ class Connection:
             socket.routing_id, socket.sndhwm = b"t" + secrets.token_bytes(16), 0
             connect_secure(socket, self.url, self._key, self._key.daemon or self._key.public)
             with contextlib.suppress(zmq.Again):  # the monitor is about to say why
-                socket.send(p.encode(p.Hello(p.VERSION)), zmq.DONTWAIT)
+                socket.send(p.encode(p.Hello(p.VERSION)), DONTWAIT)
             poller = zmq.Poller()
             for readable in (socket, monitor, self._waker.fileno()):
                 poller.register(readable, zmq.POLLIN)
             heard_at = told_at = swept_at = time.monotonic()
             while True:
                 ready, now = dict(poller.poll(int(500 * p.PING_S))), time.monotonic()
-                self._waker.clear()
+                if self._waker.fileno() in ready:
+                    self._waker.clear()
                 with self.lock:
                     if socket in ready or monitor in ready:
                         heard_at = now
@@ -166,7 +167,7 @@ class Connection:
                     raise TalkwireError(f"the daemon at {self.url} has not answered for {p.EXPIRY_S:g} s")
                 with contextlib.suppress(zmq.Again):  # the monitor is about to say why
                     for message in messages:
-                        socket.send(p.encode(message), zmq.DONTWAIT)
+                        send(socket, p.encode(message), DONTWAIT)
                         told_at = now
                 if closing:
                     socket.linger = LINGER_MS if self.is_up else 0
@@ -185,7 +186,7 @@ class Connection:
     def _receive(self, socket: zmq.Socket, most: int) -> None:
         for _ in range(most):
             try:
-                self._handle(_decode(socket.recv(zmq.DONTWAIT)))
+                self._handle(_decode(socket.recv(DONTWAIT)))
             except zmq.Again:
                 return
             except (msgspec.DecodeError, ValueError, LookupError) as error:

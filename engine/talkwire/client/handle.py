@@ -11,6 +11,10 @@ from talkwire import protocol as p
 from talkwire.errors import TalkwireError
 from talkwire.frames import Event
 
+_DONE = Future[None]()
+"""Stands for every wait that is over before it begins, as it is for each block of a live stream."""
+_DONE.set_result(None)
+
 
 class Handle:
     """Waiting is by futures that carry no data, so that a wait can be cancelled and nothing is lost."""
@@ -28,6 +32,8 @@ class Handle:
     def when(self, condition: Callable[[], object]) -> Future[None]:
         """Done once the condition holds or the handle has finished; fails if that has failed first."""
         with self.lock:
+            if condition():
+                return _DONE
             self._waits.append((condition, done := Future[None]()))
             self.changed()
         return done

@@ -117,7 +117,8 @@ class Sending(Receiving):
                     (position - piece.position) // self._frame_samples * self._items_per_frame :
                 ]
                 pieces.appendleft(piece._replace(position=position, data=rest))
-        self._transmit()
+        if self._unsent:
+            self._transmit()
         self.changed()
 
     def _samples(self, data: Any) -> int:
@@ -145,14 +146,12 @@ class Sending(Receiving):
         del self._held[:count]
 
     def _queue(self, position: int, data: Any) -> None:
-        step, now = (
-            max(1, self._window // _PIECES_PER_WINDOW // self._frame_samples) * self._items_per_frame,
-            time.monotonic(),
-        )
+        step = max(1, self._window // _PIECES_PER_WINDOW // self._frame_samples) * self._items_per_frame
+        start, now = position, time.monotonic()
         for offset in range(0, len(data), step):
             part = data[offset : offset + step]
             self._unsent.append(_Piece(position, position := position + self._samples(part), part, now))
-        self._unsent_samples += self._samples(data)
+        self._unsent_samples += position - start
 
     def _drop_stale(self) -> None:
         """The newest piece stays, so that the daemon sees the jump and reports the gap."""
@@ -166,16 +165,15 @@ class Sending(Receiving):
         """Post as much as the window allows, and after the last of it the end."""
         self._drop_stale()
         unsent = self._unsent
-        while self._is_open and unsent and self._on_the_way + self._samples(unsent[0].data) <= self._window:
-            self._unacknowledged.append(piece := unsent.popleft())
-            self._on_the_way += piece.end - piece.position
-            self._unsent_samples -= piece.end - piece.position
-            size = (
-                sum(map(len, piece.data), 2 * len(piece.data))
-                if isinstance(piece.data, list)
-                else len(piece.data)
-            )
-            self.connection.post_block((self.id, piece.position, piece.data), size)
+        while self._is_open and unsent:
+            position, end, data, _ = unsent[0]
+            if self._on_the_way + end - position > self._window:
+                break
+            self._unacknowledged.append(unsent.popleft())
+            self._on_the_way += end - position
+            self._unsent_samples -= end - position
+            size = sum(map(len, data), 2 * len(data)) if isinstance(data, list) else len(data)
+            self.connection.post_block((self.id, position, data), size)
         if self._is_open and self._ending and not unsent and not self._end_sent:
             self._end_sent = True
             self.connection.post(p.End(self.id))
