@@ -13,6 +13,9 @@ from talkwire.protocol.keys import KeyPair, tcp_host
 
 LINGER_MS = 500
 """How long a closing socket tries to deliver its last words. Others discard them at once."""
+DONTWAIT, SNDMORE = int(zmq.DONTWAIT), int(zmq.SNDMORE)
+send = zmq.backend.Socket.send
+"""`send(socket, data, flags)`. With its usual wrapper and enums, pyzmq takes four times as long."""
 
 
 def new_context() -> zmq.Context:

@@ -11,7 +11,15 @@ import zmq
 from talkwire.errors import TalkwireError
 from talkwire.graph.config import WorkerConfig
 from talkwire.protocol.keys import KeyPair, load_key
-from talkwire.protocol.sockets import LINGER_MS, admit, bind_secure, connect_secure, new_context
+from talkwire.protocol.sockets import (
+    DONTWAIT,
+    LINGER_MS,
+    admit,
+    bind_secure,
+    connect_secure,
+    new_context,
+    send,
+)
 from talkwire.runtime.messages import AnyMessage, Envelope
 from talkwire.runtime.socket_folder import restore_folder
 
@@ -65,7 +73,7 @@ class Outboxes:
             outbox = self._sockets.get(worker) or self._connect(worker)
             envelope = self._encode((self._sender, self._sent[worker], messages))
             try:
-                outbox.send(envelope, zmq.DONTWAIT, copy=False)
+                send(outbox, envelope, DONTWAIT)
             except zmq.Again:  # the peer has closed for good; the count will tell its successor of the loss
                 self.forget(worker)
             self._sent[worker] += 1
@@ -130,7 +138,7 @@ class Links(Outboxes):
         """The messages of each waiting envelope, and whether any went missing before it."""
         for _ in range(_ENVELOPES_PER_TURN):
             try:
-                envelope = self._decode(self.inbox.recv(zmq.DONTWAIT))
+                envelope = self._decode(self.inbox.recv(DONTWAIT))
             except zmq.Again:
                 return
             expected = self._expected.get(envelope.sender, envelope.count)

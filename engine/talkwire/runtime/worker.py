@@ -27,6 +27,9 @@ PULSE_S = 1.0
 SILENCE_LIMIT_S = 10.0
 """After this much silence, main takes a worker for dead, and an external worker does the same for main."""
 
+_YOUNG_OBJECTS = 20_000
+"""More than a large batch makes and frees again, so that batches set off no collections."""
+
 
 def checksum(graph: Graph) -> int:
     """Shows whether a worker that was started by hand was given the same graph."""
@@ -38,6 +41,7 @@ def freeze_heap() -> None:
     """Once the nodes are built. A full collection, through all that numba has made, would miss a deadline."""
     gc.collect()
     gc.freeze()
+    gc.set_threshold(_YOUNG_OBJECTS)
 
 
 class Worker:
@@ -58,7 +62,9 @@ class Worker:
         self.quitting = False
         self._next_pulse = 0.0
         self._poller = zmq.Poller()
-        self._watched: dict[Any, Callable[[], None]] = {}
+        self._watched: dict[Any, Callable[[], float | None]] = {}
+        self._resting: dict[Any, float] = {}
+        """What is watched but not polled, and until when."""
         self.links, self.waker = Links(name, network), Waker()
         self.watch(self.links.inbox, self._receive)
         self.watch(self.waker.fileno(), self.waker.clear)
@@ -71,13 +77,17 @@ class Worker:
             self.close()
             raise
 
-    def watch(self, readable: Any, on_readable: Callable[[], None]) -> None:
-        """Have `turn` call `on_readable` whenever this socket or descriptor has something to read."""
+    def watch(self, readable: Any, on_readable: Callable[[], float | None]) -> None:
+        """Have `turn` call `on_readable` whenever this socket or descriptor has something to read.
+
+        It may return a time of the monotonic clock, and is then not called again before that.
+        """
         self._poller.register(readable, zmq.POLLIN)
         self._watched[readable] = on_readable
 
     def unwatch(self, readable: Any) -> None:
-        self._poller.unregister(readable)
+        self._poller.modify(readable, 0)
+        self._resting.pop(readable, None)
         del self._watched[readable]
 
     def announce(self) -> None:
@@ -98,9 +108,14 @@ class Worker:
     def turn(self, timeout_s: float = 1.0) -> None:
         """Wait up to `timeout_s` for something to do, and do all that is due."""
         self.links.flush()
-        wait_s = max(0.0, min(timeout_s, self._next_pulse - time.monotonic()))
-        for readable, _ in self._poller.poll(math.ceil(wait_s * 1000)):
-            self._watched[readable]()
+        wait_s = min(timeout_s, min([self._next_pulse, *self._resting.values()]) - time.monotonic())
+        ready = [readable for readable, _ in self._poller.poll(max(0, math.ceil(wait_s * 1000)))]
+        if self._resting:
+            ready += self._end_rests()
+        for readable in ready:
+            if (until := self._watched[readable]()) and until > time.monotonic():
+                self._poller.unregister(readable)
+                self._resting[readable] = until
         self._step_readers()
         if time.monotonic() >= self._next_pulse:
             self._pulse()
@@ -122,6 +137,13 @@ class Worker:
             self._handle(message)
         else:
             self.links.post(worker, message)
+
+    def _end_rests(self) -> list[Any]:
+        rested = [readable for readable, until in self._resting.items() if until <= time.monotonic()]
+        for readable in rested:
+            del self._resting[readable]
+            self._poller.register(readable, zmq.POLLIN)
+        return rested
 
     def _build_sources(self) -> None:
         graph = self.graph

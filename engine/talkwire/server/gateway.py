@@ -1,6 +1,7 @@
 """Carries out what clients ask of a running graph, and hands them its results."""
 
 import logging
+import math
 import secrets
 import time
 from collections import defaultdict
@@ -27,6 +28,9 @@ _MAX_LISTED = 200
 _FILES_SEEN_S = 2.0
 """Load is reported each second, so it holds the work on a file for up to two."""
 
+_GATHERING_S_A_CONNECTION, _MOST_GATHERING_S, _MOST_GATHERING_SHARE = 25e-6, 0.004, 0.2
+"""Nothing below 40 connections with live streams, and never more than that share of the deadline."""
+
 
 class Gateway:
     def __init__(self, run: Run, transport: Transport, metrics: Metrics, requests: SpeakerRequests) -> None:
@@ -40,6 +44,8 @@ class Gateway:
         self._inputs: dict[int, Input] = {}
         """By the id that the graph knows each by."""
         self.listeners = self._live = 0
+        self._gathered_s = 0.0
+        """How long the socket was last left alone. It counts as latency."""
         self._probation = Probation[ClientStream](run.graph.deadline_s)
         self._schedulers: dict[str, Scheduler] = {}
         """By output of the `clients` node."""
@@ -52,8 +58,9 @@ class Gateway:
     def has_work(self) -> bool:
         return any(scheduler.has_work for scheduler in self._schedulers.values())
 
-    def read(self) -> None:
-        """Carry out the messages that wait at the socket."""
+    def read(self) -> float:
+        """Carry out the messages that wait at the socket. Returns the time at which to read again."""
+        began = time.monotonic()
         for session, message in self._transport.receive():
             try:
                 if type(message) is p.Blocks:
@@ -63,6 +70,18 @@ class Gateway:
             except Refused as error:
                 self._transport.refusals += 1
                 session.refuse(getattr(message, "id", None), error)
+        for scheduler in self._schedulers.values():
+            if scheduler.since is None and scheduler.ready:
+                scheduler.since = began - self._gathered_s
+        self._gathered_s = self._gathering_s if self._transport.is_drained else 0.0
+        return began + self._gathered_s
+
+    @property
+    def _gathering_s(self) -> float:
+        """How long blocks are left to gather. With many connections, a batch for each would fill the CPU."""
+        wanted_s = min(self._live, len(self._transport.sessions)) * _GATHERING_S_A_CONNECTION
+        wanted_s = min(wanted_s, _MOST_GATHERING_S, _MOST_GATHERING_SHARE * self._run.graph.deadline_s)
+        return math.floor(1000 * wanted_s) / 1000  # as a poll waits for whole milliseconds
 
     def work(self) -> None:
         """Once a turn: let audio into the graph, and send clients what has come out of it."""
@@ -101,9 +120,6 @@ class Gateway:
                 stream.take(position, data)
             except Refused as error:
                 self._refuse_stream(stream, error)
-        for scheduler in self._schedulers.values():
-            if scheduler.since is None and scheduler.ready:
-                scheduler.since = session.heard_at
         if unknown is not None:
             session.refuse(unknown, Refused("no_stream", f"no stream is open with the id {unknown}"))
 
@@ -175,7 +191,7 @@ class Gateway:
         files_at = max(scheduler.quota_used_at for scheduler in self._schedulers.values())
         has_files = time.monotonic() - files_at < _FILES_SEEN_S
         live_load = 0.0 if has_files else max(self._run.loads.values(), default=0.0)
-        if len(self.streams) >= ALWAYS_ADMITTED and self._metrics.near_capacity(live_load):
+        if len(self.streams) >= ALWAYS_ADMITTED and self._metrics.near_capacity(live_load, self._gathering_s):
             raise Refused("capacity", "another stream would make those that are running late")
 
     def _listen(self, session: Session, request: p.Listen) -> None:

@@ -1,6 +1,5 @@
 """A client's frames that wait to enter the graph, still as they came off the wire."""
 
-from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -39,11 +38,13 @@ class InputQueue:
         """The frames up to the next gap. An item is a packet or a byte."""
         self._position = flow.position
         """Of the first frame in `data`."""
-        self._later: deque[_Segment] = deque()
+        self._end = flow.position
+        """Of the last frame that was added."""
+        self._later: list[_Segment] = []
         self.reported = flow_control.reported(flow.stream.format)
         self.paced_to = 0.0
         """When, by the monotonic clock, somebody speaking would have finished what has been taken."""
-        self.ending = False
+        self.ending, self.live = False, flow.stream.live
 
     @property
     def is_empty(self) -> bool:
@@ -61,6 +62,7 @@ class InputQueue:
             self._later[-1].data += data
         else:
             self.data += data
+        self._end = end
         if end - self._position > self._window or len(self._later) > _MAX_GAPS:
             self._drop_oldest()
         self._on_ready(self)
@@ -68,6 +70,13 @@ class InputQueue:
     def end(self) -> None:
         self.ending = True
         self._on_ready(self)
+
+    def take_all(self) -> Any:
+        """Empty the queue at one stroke. None if it holds a gap or the stream's end, which need more care."""
+        if self._later or self.ending or self._position != self.flow.position:
+            return None
+        taken, self.data, self._position = self.data, type(self.data)(), self._end
+        return taken
 
     def take(self, items: int) -> Any:
         """Remove that many items, which are whole frames, from the front."""
@@ -85,7 +94,7 @@ class InputQueue:
             self.flow_control.skip(self.flow, self._position, "source")
 
     def _next_segment(self) -> None:
-        segment = self._later.popleft()
+        segment = self._later.pop(0)
         self._position, self.data = segment.position, segment.data
 
     def _drop_oldest(self) -> None:

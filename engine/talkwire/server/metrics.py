@@ -54,9 +54,10 @@ class Metrics:
         self._gaps[gap["cause"]] += 1
         self._lost_s[gap["cause"]] += gap["end"] - gap["time"]
 
-    def near_capacity(self, live_load: float) -> bool:
+    def near_capacity(self, live_load: float, gathering_s: float) -> bool:
+        """`gathering_s` is the part of the latency that is chosen, and does not grow with the load."""
         busy = live_load > _BUSY_LOAD and self._mean_blocks > _LARGE_BATCH
-        late = self._mean_s > _LATENCY_SHARE * self.deadline_s
+        late = self._mean_s - gathering_s > _LATENCY_SHARE * self.deadline_s
         return (busy or late) and time.monotonic() - self._mean_at < 1
 
     def begin(self, run: Run) -> None:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from talkwire.protocol import Encoding, to_samples
+from talkwire.protocol import ITEMS_PER_FRAME, Encoding, to_samples
 from talkwire.runtime.flow_control import FlowControl, Receipt
 from talkwire.server.input_queue import InputQueue
 
@@ -20,6 +20,8 @@ _BATCHES_IN_FLIGHT = 2
 """One is worked on while the next travels. Under load the batches then grow, and each stream costs less."""
 _BURST_S = 0.25
 """How far ahead of real time a stream may be and still go in at once, as it is after network jitter."""
+_LIVE_BACKLOG_S = 1.0
+"""After a stall, a live stream makes up this much, a burst in each batch. The quota would take minutes."""
 _PACE = 1.05
 """A stream may be this much faster than real time, since its sender's clock is not ours."""
 _GAP_COST_S = 0.1
@@ -62,36 +64,51 @@ class Scheduler:
         now, queues = time.monotonic(), list(self.ready)
         self.ready.clear()
         self._quota_left_s = self._quota_s
-        served: dict[InputQueue, Any] = {}
+        served: dict[Encoding, dict[InputQueue, Any]] = defaultdict(dict)
+        unfinished, live_blocks = [], 0
         for queue in queues:
-            if (data := self._take_allowed(queue, now)) is None:
-                self.ready[queue] = None  # ahead of those that were served
+            live_blocks += queue.live
+            earliest = now - (_LIVE_BACKLOG_S if queue.live else _BURST_S)
+            if queue.paced_to < earliest:
+                queue.paced_to = earliest
+            cost_s = len(queue.data) * queue.seconds_per_item / _PACE
+            if cost_s <= _BURST_S and queue.paced_to + cost_s <= now and (data := queue.take_all()):
+                queue.paced_to += cost_s  # the short way, which nearly every live block goes
+            elif (data := self._take_allowed(queue, now)) is not None:
+                unfinished.append(queue)
             else:
-                served[queue] = data
-        self._push(served)
-        for queue in served:
+                self.ready[queue] = None  # ahead of those that were served
+            if data:
+                served[queue.encoding][queue] = data
+        for encoding, taken in served.items():
+            self._push(taken, encoding)
+        for queue in unfinished:
             if not queue.is_empty:
                 self.ready[queue] = None
             elif queue.ending:
                 self.flow_control.end(queue.flow)
-        self.flow_control.tick(self.since, sum(queue.flow.stream.live for queue in queues))
+        self.flow_control.tick(self.since, live_blocks)
         self.since = None
         if self._quota_left_s < self._quota_s / 2:  # or else its time would say little about the quota
             self.quota_used_at = now
             self._timed.append(_TimedBatch(self.flow_control.last_serial, now))
 
     def _take_allowed(self, queue: InputQueue, now: float) -> Any:
-        """All that the queue holds if it keeps the pace of speech, else a share, or None if it must wait."""
-        queue.paced_to = max(queue.paced_to, now - _BURST_S)
+        """What time has earned the queue, and what is left of the quota. None if it must wait."""
         if queue.at_gap:
             if not self._pay_for_gap(queue, now):
                 return None
             queue.cross_gap()
-        paced_to = queue.paced_to + len(queue.data) * queue.seconds_per_item / _PACE
-        if paced_to > now:
-            return self._take_from_quota(queue, now)
-        queue.paced_to = paced_to
-        return queue.take(len(queue.data))
+        earned_s = min(max(0.0, now - queue.paced_to), _BURST_S) * _PACE
+        allowed_s = earned_s + max(0.0, self._quota_left_s)
+        frames = int(allowed_s / queue.seconds_per_item) // queue.items_per_frame
+        if queue.data and not frames:
+            return None
+        data = queue.take(frames * queue.items_per_frame)
+        taken_s = len(data) * queue.seconds_per_item
+        self._quota_left_s -= max(0.0, taken_s - earned_s)
+        queue.paced_to += min(taken_s, earned_s) / _PACE
+        return data
 
     def _pay_for_gap(self, queue: InputQueue, now: float) -> bool:
         if queue.paced_to + _GAP_COST_S <= now:
@@ -102,27 +119,10 @@ class Scheduler:
             return False
         return True
 
-    def _take_from_quota(self, queue: InputQueue, now: float) -> Any:
-        """What the passing of time has earned the queue, and what is left of the quota."""
-        earned_s = max(0.0, now - queue.paced_to)
-        allowed_s = earned_s + max(0.0, self._quota_left_s)
-        frames = int(allowed_s / queue.seconds_per_item) // queue.items_per_frame
-        if not frames:
-            return None
-        data = queue.take(frames * queue.items_per_frame)
-        self._quota_left_s -= max(0.0, len(data) * queue.seconds_per_item - earned_s)
-        queue.paced_to = now
-        return data
-
-    def _push(self, served: dict[InputQueue, Any]) -> None:
-        by_encoding: dict[Encoding, list[InputQueue]] = defaultdict(list)
-        for queue, data in served.items():
-            if data:
-                by_encoding[queue.encoding].append(queue)
-        for encoding, queues in by_encoding.items():
-            counts = [len(served[queue]) // queue.items_per_frame for queue in queues]
-            frames = _frames([served[queue] for queue in queues], encoding)
-            self.flow_control.push([queue.flow for queue in queues], counts, frames)
+    def _push(self, taken: dict[InputQueue, Any], encoding: Encoding) -> None:
+        parts, items = list(taken.values()), ITEMS_PER_FRAME[encoding]
+        counts = [len(part) // items for part in parts]
+        self.flow_control.push([queue.flow for queue in taken], counts, _frames(parts, encoding))
 
     def _done(self, receipt: Receipt) -> None:
         if self._timed and self._timed[0].serial <= receipt.serial:

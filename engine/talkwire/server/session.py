@@ -17,7 +17,7 @@ class Session:
         route: bytes,
         key: str,
         rights: list[str],
-        transmit: Callable[["Session", p.Message], None],
+        transmit: Callable[[bytes, p.Message], None],
         flush_later: Callable[["Session"], None],
     ) -> None:
         self.route, self.key, self.rights = route, key, rights
@@ -40,16 +40,18 @@ class Session:
 
     def send(self, message: p.Message) -> None:
         self.flush()
-        self.told_at = time.monotonic()
-        self._transmit(self, message)
+        if not self.closed:
+            self.told_at = time.monotonic()
+            self._transmit(self.route, message)
 
     def refuse(self, handle: int | None, error: Refused) -> None:
         self.send(p.Refusal(error.code, str(error), handle))
 
     def flush(self) -> None:
-        if (update := self._update) is not None:
-            self._update = None
-            self.send(update)
+        update, self._update = self._update, None
+        if update is not None and not self.closed:
+            self.told_at = time.monotonic()
+            self._transmit(self.route, update)
 
     def require(self, right: str) -> None:
         if right not in self.rights:

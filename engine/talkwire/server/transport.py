@@ -8,7 +8,7 @@ import zmq
 
 from talkwire import protocol as p
 from talkwire.errors import Refused
-from talkwire.protocol.sockets import LINGER_MS, admit, bind_secure, new_context
+from talkwire.protocol.sockets import DONTWAIT, LINGER_MS, SNDMORE, admit, bind_secure, new_context, send
 from talkwire.server.access import AccessList
 from talkwire.server.clients_node import ClientsNode
 from talkwire.server.session import Session
@@ -30,6 +30,8 @@ class Transport:
         self.dropped: list[Session] = []
         """Sessions that have closed, for the gateway to clear up."""
         self.refusals = 0
+        self.is_drained = True
+        """The latest `receive` left nothing waiting."""
         self._key, allowed_path = settings.credentials()
         self._access = AccessList(allowed_path, self._key.public)
         self._context = new_context()
@@ -51,14 +53,15 @@ class Transport:
 
     def receive(self) -> Iterator[tuple[Session, p.FromClient]]:
         """The waiting messages that are well formed and belong to a session, one peer after another."""
-        socket, now = self.socket, time.monotonic()
-        until = now + _READ_S
+        recv, sessions, now = self.socket.recv, self.sessions, time.monotonic()
+        until, self.is_drained = now + _READ_S, False
         while now < until:
             try:
-                route = socket.recv(zmq.DONTWAIT)
+                route = recv(DONTWAIT)
             except zmq.Again:
+                self.is_drained = True
                 return
-            frame, session = socket.recv(copy=False), self.sessions.get(route)
+            frame, session = recv(0, False), sessions.get(route)
             try:
                 message = self._read(frame)
                 if session is None:
@@ -72,8 +75,9 @@ class Transport:
             now = time.monotonic()
 
     def flush(self) -> None:
-        while self._to_flush:
-            self._to_flush.pop().flush()
+        for session in self._to_flush:
+            session.flush()
+        self._to_flush.clear()
 
     def drop(self, session: Session) -> None:
         if not session.closed:
@@ -98,20 +102,16 @@ class Transport:
         self.socket.close(LINGER_MS)
         self._context.term()
 
-    def _send_or_drop(self, session: Session, message: p.Message) -> None:
-        if not session.closed and not self._send(session.route, message):
-            self.drop(session)
-
-    def _send(self, route: bytes, message: p.Message) -> bool:
-        """False if the peer has gone, or has stopped reading."""
+    def _send(self, route: bytes, message: p.Message) -> None:
+        """Drops the session of a peer that has gone, or has stopped reading."""
         try:
-            self.socket.send(route, zmq.DONTWAIT | zmq.SNDMORE)
-            self.socket.send(p.encode(message), zmq.DONTWAIT)
+            send(self.socket, route, DONTWAIT | SNDMORE)
+            send(self.socket, p.encode(message), DONTWAIT)
         except zmq.ZMQError as error:
             if error.errno not in (zmq.EAGAIN, zmq.EHOSTUNREACH):
                 raise
-            return False
-        return True
+            if session := self.sessions.get(route):
+                self.drop(session)
 
     def _read(self, frame: zmq.Frame) -> p.FromClient:
         if frame.more:
@@ -121,7 +121,7 @@ class Transport:
         if len(frame) > p.MAX_MESSAGE_BYTES:
             raise Refused("too_large", f"a message may have {p.MAX_MESSAGE_BYTES} bytes, not {len(frame)}")
         try:
-            return _decode(frame.buffer)
+            return _decode(frame)
         except (msgspec.DecodeError, ValueError, RecursionError) as error:
             raise Refused("malformed", str(error)[:200]) from None
 
@@ -138,9 +138,7 @@ class Transport:
         key = str(frame.get("User-Id"))
         if (rights := self._access.rights().get(key)) is None:
             raise Refused("forbidden", "this key is no longer allowed")
-        session = self.sessions[route] = Session(
-            route, key, rights, self._send_or_drop, self._to_flush.append
-        )
+        session = self.sessions[route] = Session(route, key, rights, self._send, self._to_flush.append)
         session.send(p.Welcome(p.VERSION, rights))
 
 
