@@ -16,7 +16,7 @@ def test_a_path_and_its_samples_give_the_same_clip(tmp_path):
     expected = read_audio(path, 16_000)
     for clips in (path, str(path), [path], stereo, iter([stereo])):
         (clip,) = load_clips(clips, rate)
-        np.testing.assert_allclose(clip, expected, atol=1e-6)
+        np.testing.assert_allclose(clip.samples, expected, atol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""`enroll` and `speakers`. Kills at chosen moments of a commit are in tests/nodes/speaker/test_store.py."""
+"""`enroll` and `speakers`. Kills at chosen moments of a commit are in tests/nodes/speaker/store/."""
 
 # ruff: noqa: F811
 import resource

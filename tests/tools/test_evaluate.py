@@ -1,8 +1,11 @@
 # ruff: noqa: F811
+import shutil
+
 import numpy as np
 import pytest
 import soundfile
 
+from talkwire import Store
 from talkwire_tools.evaluation import held_out_rate, suggest_threshold, windows
 from voices import demo_store, json_lines, line  # noqa: F401
 
@@ -71,3 +74,16 @@ def test_a_suggested_threshold_lets_at_most_one_new_stranger_in_twenty_through()
 @pytest.mark.parametrize(("samples", "sizes"), [(3, [3]), (14, [10]), (25, [10, 10, 5])])
 def test_trials_are_cut_across_blocks(samples, sizes):
     assert [len(piece) for piece in windows(np.array_split(np.zeros(samples), 4), 10)] == sizes
+
+
+def test_the_suggestion_is_saved_if_asked_and_does_not_build_on_a_saved_one(talkwire, demo_store, tmp_path):
+    store, top = Store(shutil.copy(demo_store, tmp_path)), recordings(tmp_path / "r", Ada="Ada", guest="Cleo")
+    store.set_threshold(1)
+    (top / "guest" / "cut.wav").touch()
+    assert (
+        "no threshold was saved"
+        in talkwire("evaluate", top, "--save", "--speakers", store.path, status=2).stderr
+    )
+    (top / "guest" / "cut.wav").unlink()
+    [summary] = json_lines(talkwire("evaluate", top, "--save", "--json", "--speakers", store.path))
+    assert summary["suggested"]["threshold"] == store.model().threshold < summary["current"]["threshold"] == 1

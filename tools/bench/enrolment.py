@@ -14,8 +14,9 @@ from talkwire.errors import TalkwireError
 from talkwire.frames import Floats
 from talkwire_nodes.dsp import RATE
 from talkwire_nodes.speaker.store import Store, enrol
-from talkwire_nodes.speaker.store.file import Tables, transaction
+from talkwire_nodes.speaker.store.file import transaction
 from talkwire_nodes.speaker.store.sources import clips_of
+from talkwire_nodes.speaker.store.tables import Tables
 from talkwire_nodes.speaker.store.voice_checks import Roster
 from train import augment
 
@@ -125,15 +126,16 @@ def rates(people: Sequence[Person]) -> str:
     return table(("enrolment", "should be", "was", "share"), rows)
 
 
+def readers() -> list[Person]:
+    def takes(part: str, name: str) -> list[Floats]:
+        return [clip.samples for clip in clips_of(name, CORPUS / "readers" / part / name, None, False)]
+
+    names = sorted(folder.name for folder in (CORPUS / "readers" / "enrol").iterdir())
+    return [Person(takes("enrol", name), takes("test", name)) for name in names]
+
+
 def main() -> None:
-    readers = CORPUS / "readers"
-    people = [
-        Person(
-            *(clips_of(folder.name, readers / part / folder.name, None, False) for part in ("enrol", "test"))
-        )
-        for folder in sorted((readers / "enrol").iterdir())
-    ]
-    publish("speakers.md", "enrolment", rates(people))
+    publish("speakers.md", "enrolment", rates(readers()))
 
 
 if __name__ == "__main__":

@@ -4,7 +4,8 @@ from contextlib import closing
 
 import numpy as np
 
-from talkwire.frames import Block, Floats, Format
+from talkwire.frames import Block, Format
+from talkwire.sourced_audio import SourcedAudio
 from talkwire_nodes.audio.capture import CaptureNode
 from talkwire_nodes.dsp import RATE
 from talkwire_nodes.dsp.framing import SPEECH
@@ -23,7 +24,7 @@ _PASSAGE = (
 _GIVE_UP_S = 10
 
 
-def record_voice(device: str | None, channel: int | None, most_s: float) -> Floats:
+def record_voice(device: str | None, channel: int | None, most_s: float) -> SourcedAudio:
     """Record until there is enough speech, or none has come for a while, or `most_s` have passed."""
     vad = VadNode.build(VadNode.Settings())
     vad.flush()  # the kernels compile before the device opens
@@ -48,4 +49,4 @@ def record_voice(device: str | None, channel: int | None, most_s: float) -> Floa
                 gone_quiet = heard - last_speech >= _GIVE_UP_S * RATE
                 if speech >= ENOUGH_SPEECH_S * RATE or gone_quiet or heard >= most_s * RATE:
                     break
-    return np.concatenate(parts)
+    return SourcedAudio(np.concatenate(parts), "microphone" if device is None else f"microphone {device}")

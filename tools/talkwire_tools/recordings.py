@@ -1,12 +1,12 @@
 """People's recordings as they keep them: a folder for each speaker, with stray files among the audio."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from talkwire.errors import TalkwireError
-from talkwire.frames import Floats
+from talkwire.sourced_audio import SourcedAudio
 from talkwire_nodes.dsp import RATE
-from talkwire_nodes.speaker.store import enrol
+from talkwire_nodes.speaker.store import Store, enrol
 from talkwire_nodes.speaker.store.sources import audio_files, entries, read_clip
 from talkwire_tools.terminal import note
 
@@ -41,17 +41,28 @@ def with_folders_opened(arguments: Iterable[str]) -> list[str]:
     return files
 
 
-class Recordings(Mapping[str, list[Floats]]):
+def read_voice(
+    path: Path, voice: int, voices: int | None, store: Store, channel: int | None, raw_rate: int | None
+) -> SourcedAudio:
+    """The speech of the voice that `talkwire diarize` gives this number, with the same options."""
+    from talkwire_nodes.speaker.diarize import voice_audio
+    from talkwire_nodes.speaker.diarize.recording import opened_file
+
+    with opened_file(str(path), channel, raw_rate) as recording:
+        return SourcedAudio(
+            voice_audio(recording, voice, store.model(), voices=voices), f"{path}, voice {voice}"
+        )
+
+
+class Recordings(Mapping[str, list[SourcedAudio]]):
     """Each speaker's files as enrolment clips, read on demand. One that cannot be read is reported."""
 
     def __init__(
         self,
         files: Mapping[str, list[Path]],
-        channel: int | None = None,
-        raw_rate: int | None = None,
-        force: bool = False,
+        read_file: Callable[[Path], SourcedAudio] = read_clip,
     ) -> None:
-        self._files, self._channel, self._raw_rate, self._force = files, channel, raw_rate, force
+        self._files, self._read_file = files, read_file
         self.read: dict[str, list[Path]] = {}
         """For each speaker who has been asked for, the file of each clip."""
         self.failed = False
@@ -62,16 +73,16 @@ class Recordings(Mapping[str, list[Floats]]):
     def __iter__(self) -> Iterator[str]:
         return iter(self._files)
 
-    def __getitem__(self, name: str) -> list[Floats]:
-        clips: dict[Path, Floats] = {}
+    def __getitem__(self, name: str) -> list[SourcedAudio]:
+        clips: dict[Path, SourcedAudio] = {}
         for path in self._files[name]:
             try:
-                clips[path] = read_clip(path, self._channel, self._raw_rate, self._force)
+                clips[path] = self._read_file(path)
             except TalkwireError as error:
                 if len(self._files[name]) == 1:
                     raise
                 note(error)
                 self.failed = True
-            enrol.check_length(name, sum(map(len, clips.values())) / RATE)
+            enrol.check_length(name, sum(len(clip.samples) for clip in clips.values()) / RATE)
         self.read[enrol.normal_name(name)] = list(clips)
         return list(clips.values())

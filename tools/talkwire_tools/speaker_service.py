@@ -7,10 +7,13 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from talkwire import protocol as p
 from talkwire.errors import TalkwireError
 from talkwire.runtime.child_process import ChildProcess, open_lifeline
+from talkwire.server.speaker_requests import UploadedClip
+from talkwire.sourced_audio import SourcedAudio
 from talkwire.text import printable
 
 
@@ -21,15 +24,15 @@ class StoreProcess:
         self._arguments = [] if store is None else [store]
         self._child: ChildProcess | None = None
 
-    def __call__(self, request: p.StoreRequest, clips: list[bytearray]) -> Any:
+    def __call__(self, request: p.StoreRequest, clips: list[UploadedClip]) -> Any:
         if self._child is None or self._child.process.poll() is not None:
             self._child = ChildProcess(__name__, *self._arguments)
             weakref.finalize(self, _end, self._child)
         lifeline = self._child.lifeline
         try:
-            lifeline.send((request, len(clips)))
+            lifeline.send((request, [(clip.source, clip.timestamp) for clip in clips]))
             for clip in clips:
-                lifeline.send_bytes(clip)  # pickling them would hold up the daemon's other threads
+                lifeline.send_bytes(clip.samples)  # pickling them would hold up the daemon's other threads
             outcome = lifeline.recv()
         except (EOFError, OSError):
             raise TalkwireError(
@@ -45,7 +48,7 @@ def _end(child: ChildProcess) -> None:
     child.wait()
 
 
-def _carry_out(path: str | None, request: p.StoreRequest, clips: list[bytes]) -> Any:
+def _carry_out(path: str | None, request: p.StoreRequest, clips: list[SourcedAudio]) -> Any:
     from talkwire_nodes.speaker.store import Store
 
     store = Store(path)
@@ -53,23 +56,33 @@ def _carry_out(path: str | None, request: p.StoreRequest, clips: list[bytes]) ->
         case p.Speakers():
             return store.speakers()
         case p.Enroll(_, name, replace, force):
-            voice = [p.to_samples(clip, "float32") for clip in clips]
-            return store.enroll({name: voice}, replace=replace, force=force)[0]
+            return store.enroll({name: clips}, replace=replace, force=force)[0]
         case p.Remove(_, name):
             store.remove(name)
         case p.Rename(_, name, to):
             store.rename(name, to)
+        case p.Clips(_, name):
+            return store.clips(name)
+        case p.RemoveClip(_, name, clip):
+            store.remove_clip(name, clip)
+        case p.Merge(_, name, into, force):
+            store.merge(name, into, force)
+        case p.Threshold():
+            return store.threshold()
+        case p.SetThreshold(_, threshold):
+            store.set_threshold(threshold)
     return None
 
 
 def _serve(lifeline: Connection, path: str | None) -> None:
     while True:
-        request, count = lifeline.recv()
-        clips = [lifeline.recv_bytes() for _ in range(count)]
+        request, origins = lifeline.recv()
+        clips = [SourcedAudio(np.frombuffer(lifeline.recv_bytes(), "<f4"), *origin) for origin in origins]
         try:
             outcome = msgspec.to_builtins(_carry_out(path, request, clips))
         except (TalkwireError, OSError) as error:
             outcome = TalkwireError(printable(error))
+        del clips  # nobody's audio waits in memory for the next request
         lifeline.send(outcome)
 
 

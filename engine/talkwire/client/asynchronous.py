@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self, Unpack
 
@@ -10,6 +11,7 @@ from talkwire.client.clips import Clip
 from talkwire.client.core import RECONNECT_S, Core, ListenOptions, OpenOptions
 from talkwire.client.receiving import Item, Receiving
 from talkwire.client.sending import Frames
+from talkwire.client.stream_speech import ENOUGH_S, PATIENCE_S, Progress, StreamSpeech
 from talkwire.client.views import SenderView, View
 from talkwire.frames import Event
 
@@ -95,6 +97,29 @@ class AsyncClient:
         outcome = await asyncio.to_thread(self._core.enroll, name, clips, replace, force, rate)
         return await asyncio.wrap_future(outcome)
 
+    async def enroll_stream(
+        self,
+        name: str,
+        stream: str,
+        seconds: float = ENOUGH_S,
+        replace: bool = False,
+        force: bool = False,
+        progress: Progress | None = None,
+        *,
+        wait: bool = False,
+    ) -> dict[str, Any]:
+        """Add `seconds` of the next speech in `stream` to `name`. Cancelled while it listens, it adds none.
+
+        `replace`, `force`, `progress` and `wait` are as in `Client`.
+        """
+        speech = StreamSpeech(stream, seconds, progress)
+        await self.speakers()
+        with await self.listen(stream, wait, receive="pcm16") as listener, suppress(TimeoutError):
+            speech.begin()
+            while speech.wants_more:
+                speech.take(await listener.get(PATIENCE_S), listener.live)
+        return await self.enroll(name, await asyncio.to_thread(speech.clip), replace, force)
+
     async def remove(self, name: str) -> None:
         """Delete the speaker called `name`, and their audio."""
         await asyncio.wrap_future(self._core.call(p.Remove, name=name))
@@ -102,6 +127,26 @@ class AsyncClient:
     async def rename(self, name: str, to: str) -> None:
         """Give the speaker called `name` the name `to`."""
         await asyncio.wrap_future(self._core.call(p.Rename, name=name, to=to))
+
+    async def clips(self, name: str) -> list[dict[str, Any]]:
+        """The `id`, `date`, `source`, `audio_s`, `speech_s` and `fit` of each clip of the speaker `name`."""
+        return await asyncio.wrap_future(self._core.call(p.Clips, name=name))
+
+    async def remove_clip(self, name: str, id: int) -> None:
+        """Erase the clip `id` of the speaker `name`. With their only clip, the speaker goes too."""
+        await asyncio.wrap_future(self._core.call(p.RemoveClip, name=name, clip=id))
+
+    async def merge(self, name: str, into: str, force: bool = False) -> None:
+        """Give the clips of `name` to `into`, and erase the name. With `force`, even if the voices differ."""
+        await asyncio.wrap_future(self._core.call(p.Merge, name=name, into=into, force=force))
+
+    async def threshold(self) -> dict[str, Any]:
+        """The store's `threshold`, the profile's `default`, and the one that was `saved`, or None."""
+        return await asyncio.wrap_future(self._core.call(p.Threshold))
+
+    async def set_threshold(self, threshold: float | None) -> None:
+        """Save the confidence `threshold` from which speakers are named. None brings back the default."""
+        await asyncio.wrap_future(self._core.call(p.SetThreshold, threshold=threshold))
 
     async def close(self) -> None:
         await asyncio.to_thread(self._core.close)

@@ -1,6 +1,7 @@
 """The client for ordinary code. Any thread may use it."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self, Unpack
 
@@ -9,6 +10,7 @@ from talkwire.client.clips import Clip
 from talkwire.client.core import RECONNECT_S, Core, ListenOptions, OpenOptions
 from talkwire.client.receiving import Item
 from talkwire.client.sending import Frames
+from talkwire.client.stream_speech import ENOUGH_S, PATIENCE_S, Progress, StreamSpeech
 from talkwire.client.views import SenderView, View
 from talkwire.frames import Event
 
@@ -124,6 +126,39 @@ class Client:
         """
         return self._core.enroll(name, clips, replace, force, rate).result()
 
+    def enroll_stream(
+        self,
+        name: str,
+        stream: str,
+        seconds: float = ENOUGH_S,
+        replace: bool = False,
+        force: bool = False,
+        progress: Progress | None = None,
+        *,
+        wait: bool = False,
+    ) -> dict[str, Any]:
+        """Enrol whoever talks next in one of the daemon's streams, and return what `enroll` does.
+
+        The key needs the rights `listen` and `speakers`. If the stream ends first, or a minute passes with no
+        speech, what was heard is enrolled.
+
+        Args:
+            name: The speaker.
+            stream: What its sender called it.
+            seconds: How much speech to listen for.
+            replace: Discard the audio that the speaker had before.
+            force: Take audio that is clipped, or that sounds like another speaker.
+            progress: Told the seconds of speech so far, and the seconds wanted.
+            wait: Wait up to a minute for the stream to begin, where one that is not there would be refused.
+        """
+        speech = StreamSpeech(stream, seconds, progress)
+        self.speakers()  # a missing right or a bad store shows before anybody has talked for nothing
+        with self.listen(stream, wait, receive="pcm16") as listener, suppress(TimeoutError):
+            speech.begin()
+            while speech.wants_more:
+                speech.take(listener.get(PATIENCE_S), listener.live)
+        return self.enroll(name, speech.clip(), replace, force)
+
     def remove(self, name: str) -> None:
         """Delete the speaker called `name`, and their audio."""
         self._core.call(p.Remove, name=name).result()
@@ -131,6 +166,26 @@ class Client:
     def rename(self, name: str, to: str) -> None:
         """Give the speaker called `name` the name `to`."""
         self._core.call(p.Rename, name=name, to=to).result()
+
+    def clips(self, name: str) -> list[dict[str, Any]]:
+        """The `id`, `date`, `source`, `audio_s`, `speech_s` and `fit` of each clip of the speaker `name`."""
+        return self._core.call(p.Clips, name=name).result()
+
+    def remove_clip(self, name: str, id: int) -> None:
+        """Erase the clip `id` of the speaker `name`. With their only clip, the speaker goes too."""
+        self._core.call(p.RemoveClip, name=name, clip=id).result()
+
+    def merge(self, name: str, into: str, force: bool = False) -> None:
+        """Give the clips of `name` to `into`, and erase the name. With `force`, even if the voices differ."""
+        self._core.call(p.Merge, name=name, into=into, force=force).result()
+
+    def threshold(self) -> dict[str, Any]:
+        """The store's `threshold`, the profile's `default`, and the one that was `saved`, or None."""
+        return self._core.call(p.Threshold).result()
+
+    def set_threshold(self, threshold: float | None) -> None:
+        """Save the confidence `threshold` from which speakers are named. None brings back the default."""
+        self._core.call(p.SetThreshold, threshold=threshold).result()
 
     def close(self) -> None:
         self._core.close()

@@ -18,6 +18,7 @@ from talkwire.client.listening import Listening
 from talkwire.client.sending import Sending
 from talkwire.errors import Refused, TalkwireError
 from talkwire.protocol.keys import load_key, tcp_host
+from talkwire.sourced_audio import short_source
 
 Request = TypeVar("Request", bound=p.Request)
 RECONNECT_S = 60.0
@@ -120,9 +121,15 @@ class Core:
         """Unlike the others, this takes time: it reads and converts the clips before it returns."""
         request = _checked(p.Enroll, {"name": name, "replace": replace, "force": force})
         uploads = [
-            p.Clip(0, index, clip[offset : offset + _CLIP_SAMPLES].astype("<f4").tobytes())
+            p.Clip(
+                0,
+                index,
+                clip.samples[offset : offset + _CLIP_SAMPLES].astype("<f4").tobytes(),
+                short_source(clip.source),
+                clip.timestamp,
+            )
             for index, clip in enumerate(load_clips(clips, rate))
-            for offset in range(0, len(clip) or 1, _CLIP_SAMPLES)
+            for offset in range(0, len(clip.samples) or 1, _CLIP_SAMPLES)
         ]
         return _Call(self.connection(), [*uploads, request]).outcome
 

@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from talkwire.frames import AUDIO, PACKETS, Event, Floats, Format
+from talkwire.sourced_audio import MAX_SOURCE_CHARACTERS
 
 VERSION = 1
 DEFAULT_URL = "tcp://127.0.0.1:5710"
@@ -32,6 +33,7 @@ Receive = Literal["pcm16", "packets", "as_sent"]
 Rate = Annotated[int, Meta(ge=RATES[0], le=RATES[-1])]
 Word = Annotated[str, Meta(max_length=32)]
 Coding = Annotated[dict[Word, bool | int | Word | None], Meta(max_length=16)]
+Timestamp = Annotated[float, Meta(ge=0, le=1 << 36)]
 WireBlock = tuple[Id, Position, bytes | list[bytes]]
 ITEMS_PER_FRAME = {"pcm16": 2, "float32": 4, "packets": 1}
 """A block's data is bytes, of which a sample takes several, or a list in which a packet is a frame."""
@@ -95,6 +97,8 @@ class Clip(Request):
     id: Id
     index: Annotated[int, Meta(ge=0, lt=MAX_CLIPS)]
     samples: bytes
+    source: Annotated[str, Meta(max_length=MAX_SOURCE_CHARACTERS)] | None = None
+    timestamp: Timestamp | None = None
 
 
 class Enroll(Request):
@@ -113,6 +117,33 @@ class Rename(Request):
     id: Id
     name: str
     to: str
+
+
+class Clips(Request):
+    id: Id
+    name: str
+
+
+class RemoveClip(Request, tag="remove_clip"):
+    id: Id
+    name: str
+    clip: Id
+
+
+class Merge(Request):
+    id: Id
+    name: str
+    into: str
+    force: bool = False
+
+
+class Threshold(Request):
+    id: Id
+
+
+class SetThreshold(Request, tag="set_threshold"):
+    id: Id
+    threshold: Annotated[float, Meta(ge=0, le=1)] | None
 
 
 class Ping(Message):
@@ -171,7 +202,7 @@ class Refusal(Message, tag="refused"):
     id: int | None = None
 
 
-StoreRequest = Speakers | Enroll | Remove | Rename
+StoreRequest = Speakers | Enroll | Remove | Rename | Clips | RemoveClip | Merge | Threshold | SetThreshold
 FromClient = Hello | Open | Blocks | End | Listen | Heard | Status | Clip | StoreRequest | Ping | Bye
 FromDaemon = Welcome | Opened | Listening | Audio | Update | Recover | Reply | Refusal | Ping | Bye
 encode = msgspec.msgpack.encode

@@ -1,16 +1,25 @@
 """Clients' requests about speakers. They are slow, so they take turns on a thread of their own."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from talkwire import protocol as p
 from talkwire.errors import Refused
 from talkwire.server.session import Session
 
-SpeakerService = Callable[[p.StoreRequest, list[bytearray]], Any]
-"""Takes a request and the float32 clips that came before it. Returns the result, or raises TalkwireError."""
+
+@dataclass
+class UploadedClip:
+    source: str | None
+    timestamp: float | None
+    samples: bytearray = field(default_factory=bytearray)
+    """As float32."""
+
+
+SpeakerService = Callable[[p.StoreRequest, list[UploadedClip]], Any]
+"""Takes a request and the clips that came before it. Returns the result, or raises TalkwireError."""
 _MAX_BYTES = 4 * p.ENROL_RATE * p.MAX_ENROL_S
 _MAX_WAITING = 8
 """Each may hold 77 MB of audio."""
@@ -19,7 +28,7 @@ _MAX_WAITING = 8
 class _Upload:
     def __init__(self, handle: int) -> None:
         self.id, self.size = handle, 0
-        self.clips: dict[int, bytearray] = defaultdict(bytearray)
+        self.clips: dict[int, UploadedClip] = {}
         self.refused = False
 
 
@@ -91,7 +100,9 @@ class SpeakerRequests:
                 raise Refused("too_large", f"an enrolment may have {p.MAX_ENROL_S} s of audio")
             if len(clip.samples) % 4:
                 raise Refused("malformed", "expected bytes that hold whole float32 samples")
-            upload.clips[clip.index] += clip.samples
+            upload.clips.setdefault(
+                clip.index, UploadedClip(clip.source, clip.timestamp)
+            ).samples += clip.samples
         except Refused:
             assert upload
             upload.refused = True

@@ -1,6 +1,6 @@
 """`talkwire enroll`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,7 +13,9 @@ from talkwire_tools.terminal import note, progress, result, result_json
 
 if TYPE_CHECKING:
     from talkwire import Client
-    from talkwire_nodes.speaker.model import Voices
+    from talkwire.sourced_audio import SourcedAudio
+
+    Voices = Mapping[str, list[SourcedAudio]]
 
 
 ProfileOption = Annotated[
@@ -25,24 +27,41 @@ Encoder = Annotated[
 ]
 
 
+_MICROPHONE_S = 60
+
+
 def enroll(
     name: Annotated[
         str | None, Argument(metavar="NAME", help="A new speaker, or one to add audio to.")
     ] = None,
     files: Annotated[list[Path] | None, Argument(metavar="FILE...", help="Audio files or folders.")] = None,
     mic: Annotated[bool, Option("--mic", help="Record until there is enough speech.")] = False,
+    stream: Annotated[
+        str | None, Option("--stream", metavar="STREAM", help="Take the next speech in a daemon's stream.")
+    ] = None,
     folder: Annotated[
         Path | None, Option("--from", metavar="DIR", help="Enrol each subfolder under its name.")
     ] = None,
+    start: Annotated[
+        float | None, Option("--start", min=0, metavar="S", help="Take the file from this second on.")
+    ] = None,
+    seconds: Annotated[
+        float | None,
+        Option("--seconds", metavar="S", help="Take this much of the file, the microphone or the speech."),
+    ] = None,
+    voice: Annotated[
+        int | None, Option("--voice", min=1, metavar="N", help="Take this voice of `diarize` from the file.")
+    ] = None,
+    voices: Annotated[
+        int | None, Option("--voices", min=1, max=100, metavar="N", help="With --voice: as for `diarize`.")
+    ] = None,
+    wait: Annotated[bool, Option("--wait", help="With --stream: wait for it to begin.")] = False,
     replace: Annotated[bool, Option("--replace", help="Erase the speaker's earlier audio.")] = False,
     force: Annotated[
         bool, Option("--force", help="Take clipped or noisy audio, or what seems to mix people up.")
     ] = False,
     profile: ProfileOption = None,
     encoder: Encoder = None,
-    seconds: Annotated[
-        float, Option("--seconds", min=1, max=600, metavar="S", help="With --mic, stop after this long.")
-    ] = 60,
     device: Device = None,
     channel: Channel = None,
     rate: RawRate = None,
@@ -51,15 +70,22 @@ def enroll(
     key: Key = None,
     json: Json = False,
 ) -> None:
-    """Teach Talkwire a voice, from files or the microphone."""
+    """Teach Talkwire a voice, from files, the microphone or a daemon's stream."""
     from talkwire_nodes.speaker.store import Store, enrol
-    from talkwire_nodes.speaker.store.sources import audio_files
-    from talkwire_tools.recordings import Recordings, by_speaker
+    from talkwire_nodes.speaker.store.sources import Span, audio_files, read_clip
+    from talkwire_tools.recordings import Recordings, by_speaker, read_voice
 
-    if [bool(files), mic, folder is not None].count(True) != 1 or (name is None) != (folder is not None):
-        raise TalkwireError("say `enroll NAME FILE...`, `enroll NAME --mic` or `enroll --from DIR`")
-    if connect and (profile or encoder):
+    ways = [bool(files), mic, stream is not None, folder is not None]
+    if ways.count(True) != 1 or (name is None) != (folder is not None):
+        raise TalkwireError(
+            "say `enroll NAME FILE...`, `enroll NAME --mic`, `enroll NAME --stream STREAM` "
+            "or `enroll --from DIR`"
+        )
+    if (connect or stream is not None) and (profile or encoder):
         raise TalkwireError("a daemon's profile is changed on its own machine, with `speakers retrain`")
+    if wait and stream is None:
+        raise TalkwireError("--wait is only for --stream")
+    _check_part(files or [], start, seconds, voice, voices, is_live=mic or stream is not None)
     if folder is not None:
         paths = by_speaker(folder)
     else:
@@ -67,26 +93,35 @@ def enroll(
         paths = {
             name: [file for path in files or () for file in (audio_files(path) if path.is_dir() else [path])]
         }
-    recordings = Recordings(paths, channel, rate, force)
+
+    def read(path: Path) -> "SourcedAudio":
+        if voice is None:
+            return read_clip(path, channel, rate, force, Span(start or 0, seconds))
+        return read_voice(path, voice, voices, Store(speakers), channel, rate)
+
+    recordings = Recordings(paths, read)
 
     def refused(error: TalkwireError) -> None:
         note(error)
         recordings.failed = True
 
-    def voices(enrolled: Callable[[], object]) -> "Voices":
+    def audio(enrolled: Callable[[], object]) -> "Voices":
         if not mic:
             return recordings
         from talkwire_tools.microphone import record_voice
 
         enrolled()  # a bad store or address shows before anybody has read aloud for nothing
-        return {str(name): [record_voice(device, channel, seconds)]}
+        return {str(name): [record_voice(device, channel, seconds or _MICROPHONE_S)]}
 
-    if connect:
+    if stream is not None:
         with daemon(connect, key, speakers) as client:
-            reports = enroll_remotely(client, voices(client.speakers), replace, force, refused)
+            reports = [_enroll_stream(client, str(name), stream, seconds, replace, force, wait)]
+    elif connect:
+        with daemon(connect, key, speakers) as client:
+            reports = enroll_remotely(client, audio(client.speakers), replace, force, refused)
     else:
         store = Store(speakers)
-        heard = voices(store.speakers)
+        heard = audio(store.speakers)
         with progress("enrolling") as advance:
             reports = store.enroll(
                 heard,
@@ -108,6 +143,45 @@ def enroll(
         raise Exit(2)
 
 
+def _check_part(
+    files: list[Path],
+    start: float | None,
+    seconds: float | None,
+    voice: int | None,
+    voices: int | None,
+    is_live: bool,
+) -> None:
+    """An option that picks a part is never ignored, since the whole may hold other people."""
+    from talkwire.protocol import MAX_ENROL_S, MAX_POSITION
+
+    if seconds is not None and not 0 < seconds <= MAX_ENROL_S:
+        raise TalkwireError(f"--seconds takes more than 0 and up to {MAX_ENROL_S}, not {seconds:g}")
+    if start is not None and not start < MAX_POSITION:
+        raise TalkwireError(f"--start takes a time in seconds, not {start:g}")
+    is_span = start is not None or (seconds is not None and not is_live)
+    if voices and not voice:
+        raise TalkwireError("--voices only says how the voices were numbered; pick one with --voice")
+    if is_span and voice:
+        raise TalkwireError("give --voice, or --start and --seconds, not both")
+    if (is_span or voice) and (len(files) != 1 or files[0].is_dir()):
+        raise TalkwireError("--start, --seconds and --voice pick a part of one file; say `enroll NAME FILE`")
+
+
+def _enroll_stream(
+    client: "Client", name: str, stream: str, seconds: float | None, replace: bool, force: bool, wait: bool
+) -> dict[str, Any]:
+    from talkwire.client.stream_speech import ENOUGH_S
+
+    with progress("speech so far") as advance:
+
+        def show(speech_s: float, wanted_s: float) -> None:
+            if not speech_s:
+                note(f"listening to {stream}: let {name} alone talk there for {wanted_s:g} s")
+            advance(round(100 * speech_s), round(100 * wanted_s))
+
+        return client.enroll_stream(name, stream, seconds or ENOUGH_S, replace, force, show, wait=wait)
+
+
 def model_options(encoder: str | None) -> dict[str, Any]:
     """A file is remembered by its absolute path, so that the store works from any folder."""
     if encoder is None:
@@ -115,7 +189,7 @@ def model_options(encoder: str | None) -> dict[str, Any]:
     return {"encoder": str(Path(encoder).absolute()) if Path(encoder).exists() else encoder}
 
 
-def daemon(url: str, key: Path | None, speakers: Path | None) -> "Client":
+def daemon(url: str | None, key: Path | None, speakers: Path | None) -> "Client":
     from talkwire import Client
 
     if speakers is not None:
@@ -144,4 +218,9 @@ def enroll_remotely(
 
 def _in_words(report: dict[str, Any]) -> str:
     advice = f"; {report['wanted_s']:.0f} s more would make it surer" if report["wanted_s"] >= 1 else ""
-    return f"{report['name']}: enrolled with {report['speech_s']:.1f} s of speech{advice}"
+    added, is_new = report["added"], len(report["added"]) == report["clips"]
+    clips = (
+        f" (added clip{'s' * (len(added) > 1)} {', '.join(map(str, added))})" if added else " (nothing new)"
+    )
+    speech = f"{report['speech_s']:.1f} s of speech{'' if is_new else clips}"
+    return f"{report['name']}: enrolled with {speech}{advice}"

@@ -29,6 +29,7 @@ def evaluate(
     ] = 3,
     plot: Annotated[Path | None, Option("--plot", metavar="PNG", help="Draw who was taken for whom.")] = None,
     threshold: Threshold = None,
+    save: Annotated[bool, Option("--save", help="Keep the suggested threshold in the store.")] = False,
     channel: Channel = None,
     speakers: Speakers = None,
     force: Force = False,
@@ -50,7 +51,7 @@ def evaluate(
         if not find_spec("matplotlib"):
             raise TalkwireError("--plot needs Matplotlib: pip install 'talkwire[plot]'")
     model, judge = store.model(), _Judge(seconds, channel)
-    threshold = model.threshold if threshold is None else threshold
+    threshold, default = model.threshold if threshold is None else threshold, store.threshold()["default"]
     trials = list(judge.trials(model, files, "evaluating"))
     own = [trial for trial in trials if trial.truth]
     if not own:
@@ -64,10 +65,14 @@ def evaluate(
         as_strangers += judge.trials(store.model_without(name), theirs, f"{name} as a stranger")
     strangers = evaluation.by_stranger(as_strangers)
     # Stand-ins meet a smaller store than a stranger would, so they give no rate and lower no threshold.
-    suggested = evaluation.suggest_threshold(strangers, model.threshold, lower=not stand_ins)
+    suggested = evaluation.suggest_threshold(strangers, default, lower=not stand_ins)
     at_suggested = None if suggested is None else evaluation.rates(trials, suggested)
     if at_suggested and not stand_ins:
-        at_suggested["strangers_named"] = evaluation.held_out_rate(strangers, model.threshold)
+        at_suggested["strangers_named"] = evaluation.held_out_rate(strangers, default)
+    # Files that could not be read may have been the very strangers that would have raised it.
+    saved = save and suggested is not None and not judge.unreadable
+    if saved:
+        store.set_threshold(suggested)
     summary = {
         "trials": len(own),
         "without_speech": without_speech,
@@ -77,6 +82,7 @@ def evaluate(
         "top1": evaluation.share(trial.best == trial.truth for trial in own),
         "current": evaluation.rates(trials, threshold),
         "suggested": at_suggested,
+        "saved": saved,
         "speakers": {
             name: evaluation.share(trial.answer(threshold) == name for trial in own if trial.truth == name)
             for name in sorted({str(trial.truth) for trial in own})
@@ -89,6 +95,9 @@ def evaluate(
             result(line)
     if plot:
         evaluation.plot_confusion(trials, threshold, plot)
+    if save and not saved:
+        cause = "some files could not be read" if judge.unreadable else "there is none to suggest"
+        raise TalkwireError(f"no threshold was saved, as {cause}")
     if judge.unreadable:
         raise Exit(2)
 
@@ -161,3 +170,5 @@ def _in_words(summary: dict[str, Any]) -> Iterable[str]:
     if summary["strangers_are_stand_ins"] or summary["strangers"] < ENOUGH_STRANGERS:
         what = "a threshold below the default" if summary["suggested"] else "a threshold"
         yield f"it takes {ENOUGH_STRANGERS} different strangers to suggest {what}"
+    if summary["saved"]:
+        yield f"saved the threshold {summary['suggested']['threshold']:g} in the store"

@@ -1,5 +1,6 @@
 """The enrolled speakers: their audio, and the model that is trained from it."""
 
+import numbers
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -11,11 +12,13 @@ import platformdirs
 
 from talkwire.errors import TalkwireError
 from talkwire.frames import Floats
+from talkwire.sourced_audio import SourcedAudio
 from talkwire_nodes.speaker.model import Model, Progress
 from talkwire_nodes.speaker.profiles import Profile, model_class
-from talkwire_nodes.speaker.store import enrol, removals, training
-from talkwire_nodes.speaker.store.file import Tables, transaction
+from talkwire_nodes.speaker.store import corrections, enrol, removals, training
+from talkwire_nodes.speaker.store.file import transaction
 from talkwire_nodes.speaker.store.sources import Source, clips_of
+from talkwire_nodes.speaker.store.tables import Tables
 from talkwire_nodes.speaker.store.training import quiet
 from talkwire_nodes.speaker.store.voice_checks import Roster
 
@@ -33,8 +36,7 @@ class Store:
         """`path` is the store's file, which the first enrolment creates."""
         if path is not None and (not isinstance(path, str | os.PathLike) or "\0" in str(path)):
             raise TalkwireError(f"expected the path of a speaker store, found {path!r}")
-        default = platformdirs.user_data_path("talkwire", appauthor=False) / "speakers.db"
-        self.path = default if path is None else Path(path).expanduser()
+        self.path = _default_path() if path is None else Path(path).expanduser()
 
     @property
     def profile(self) -> Profile:
@@ -57,20 +59,58 @@ class Store:
 
     def voices(self, names: Sequence[str] = ()) -> Iterator[tuple[str, list[Floats]]]:
         """The name and the enrolment clips, at 16 kHz, of those in `names` or of all, read one at a time."""
+        for name, clips in self.sourced_voices(names):
+            yield name, [clip.samples for clip in clips]
+
+    def sourced_voices(self, names: Sequence[str] = ()) -> Iterator[tuple[str, list[SourcedAudio]]]:
+        """As `voices`, but each clip has its source and date, which `enroll` keeps."""
         self.require_speakers()
         for name in self._require(names) or [entry["name"] for entry in self.speakers()]:
             with transaction(self.path) as tables:
-                clips = tables[_enrolled(tables, name)]
-            yield name, clips
+                clips = tables.clips(_enrolled(tables, name))
+                audio = [SourcedAudio(tables.samples(clip), clip.source, clip.timestamp) for clip in clips]
+            yield name, audio
+
+    def clips(self, name: str) -> list[dict[str, Any]]:
+        """The `id`, `date`, `source`, `audio_s`, `speech_s` and `fit` of each clip of the speaker `name`.
+
+        `date` is in ISO 8601. It and `source` are None where they are not known. `fit` says, from 0 to 1, how
+        much the clip sounds like the speaker's other clips, and is None if there is too little to compare.
+        """
+        with transaction(self.path) as tables:
+            return corrections.describe_clips(tables, _enrolled(tables, name))
+
+    def threshold(self) -> dict[str, Any]:
+        """The `threshold` in force, the profile's `default`, and the one that was `saved`, or None."""
+        saved = self._saved_threshold()
+        default = (self.model() if saved is None else self._load_or_train()).threshold
+        return {"threshold": default if saved is None else saved, "default": default, "saved": saved}
+
+    def set_threshold(self, threshold: float | None) -> None:
+        """Have all who use this store name a speaker from the confidence `threshold`. None is the default."""
+        is_number = isinstance(threshold, numbers.Real) and not isinstance(threshold, bool)
+        if threshold is not None and not (is_number and 0 <= threshold <= 1):
+            raise TalkwireError(f"expected a threshold from 0 to 1, found {threshold!r}")
+        if not self.path.exists() and self.path != _default_path():
+            self.require_speakers()  # a mistyped path creates no file
+        with transaction(self.path, write=True) as tables:
+            tables.threshold = threshold
+
+    def _saved_threshold(self) -> float | None:
+        with transaction(self.path) as tables:
+            return tables.threshold
 
     def model(self) -> Model:
         """The trained model. One from another release, or a damaged one, is trained again from the audio.
 
-        Callers in one process share it while the file is unchanged.
+        Its `threshold` is the store's. Callers in one process share it while the file is unchanged.
         """
         key = self.path.absolute(), self.revision()
         if (model := _models_in_use.get(key)) is None:
-            model = _models_in_use[key] = self._load_or_train()
+            model = self._load_or_train()
+            if (saved := self._saved_threshold()) is not None:
+                model.threshold = saved
+            _models_in_use[key] = model
         return model
 
     def _load_or_train(self) -> Model:
@@ -89,8 +129,7 @@ class Store:
         """The model as it would be if the speaker `name` were a stranger. The store does not change."""
         with transaction(self.path) as tables:
             name = _enrolled(tables, name)
-            others = tables.only(other for other in tables if other != name)
-            return training.train(others, tables.recipe, training.load(tables))
+            return training.train(tables, tables.recipe, training.load(tables), without=name)
 
     def enroll(
         self,
@@ -119,8 +158,9 @@ class Store:
             options: Those of the profile, such as the committee's `encoder`. New ones retrain everybody.
 
         Returns:
-            Each one's entry as in `speakers`, with `wanted_s`, the further speech that would help, and
-            `skipped`, a list of [clip's index, reason]. Each file or array is a clip.
+            Each one's entry as in `speakers`, with `wanted_s`, the further speech that would help, `added`,
+            the ids of the new clips, and `skipped`, a list of [clip's index, reason]. Each file or array is
+            a clip.
         """
         if not isinstance(voices, Mapping):
             raise TalkwireError(
@@ -142,8 +182,9 @@ class Store:
                         raise
                     refused(error)
             if reports:
-                kept = training.reusable(known, {report["name"] for report in reports}, recipe)
-                training.train_and_save(tables, recipe, kept, progress)
+                changed = {report["name"] for report in reports}
+                kept = training.reusable(known, changed, recipe)
+                training.train_and_save(tables, recipe, kept, progress, changed)
         return reports
 
     def remove(self, *names: str) -> None:
@@ -153,15 +194,29 @@ class Store:
         with ExitStack() as notices, transaction(self.path, write=True) as tables:
             stored = {_enrolled(tables, name) for name in names}
             notices.enter_context(removals.announced(self.path, stored))
-            kept = None
-            with suppress(TalkwireError):
-                kept = training.load_or_announce(tables)
+            known = training.load_if_possible(tables)
             for name in stored:
                 tables.remove(name)
-            # Erasing must work even where training cannot, as when the committee's encoder has gone.
-            tables.save_model(tables.recipe, 0, {})
-            with suppress(TalkwireError):
-                training.train_and_save(tables, tables.recipe, kept)
+            training.train_after_erasing(tables, known, ())
+
+    def remove_clip(self, name: str, id: int) -> None:
+        """Erase the clip `id` of the speaker `name`. With their only clip, the speaker goes too."""
+        self._require([name])
+        with ExitStack() as notices, transaction(self.path, write=True) as tables:
+            name, known = _enrolled(tables, name), training.load_if_possible(tables)
+            corrections.remove_clip(tables, name, id)
+            if name not in tables:
+                notices.enter_context(removals.announced(self.path, [name]))
+            training.train_after_erasing(tables, known, [name])
+
+    def merge(self, name: str, into: str, force: bool = False) -> None:
+        """Give the clips of `name` to `into`, and erase the name. With `force`, even if the voices differ."""
+        self._require([name, into])
+        with transaction(self.path, write=True) as tables:
+            name, into = _enrolled(tables, name), _enrolled(tables, into)
+            known = training.load_or_announce(tables)
+            corrections.merge(tables, name, into, Roster(tables, known), force)
+            training.train_and_save(tables, tables.recipe, training.reusable(known, [into], tables.recipe))
 
     def rename(self, old: str, new: str, force: bool = False) -> None:
         """Give the speaker `old` the name `new`. With `force`, it may differ from another only in case."""
@@ -201,7 +256,7 @@ class Store:
             source: The other store.
             names: The speakers to copy. Unless set, all.
             replace: Make them the only speakers. Then, and when it is empty, this store takes the source's
-                profile too.
+                profile too, and its threshold.
             progress: Told the steps done and the steps in all.
             force: Take voices and names that seem to be mixed up with those in this store.
         """
@@ -219,17 +274,16 @@ class Store:
                     notices.enter_context(removals.announced(self.path, set(tables) - set(names)))
                     for name in list(tables):
                         tables.remove(name)
+                roster = None
                 if len(tables):
                     recipe, known = tables.recipe, training.load_or_announce(tables)
-                    if not force:
-                        enrol.check_import(tables, theirs, names, Roster(tables, known))
+                    roster = None if force else Roster(tables, known)
                     kept = training.reusable(known, set(names), recipe)
                 else:
                     recipe, kept = theirs.recipe, training.load(theirs)
-                for name in names:
-                    for clip in theirs.clips(name):
-                        if name not in tables.owners(clip):
-                            tables.add(enrol.checked_name(name), clip)
+                    if replace or tables.threshold is None:
+                        tables.threshold = theirs.threshold
+                enrol.add_copies(tables, theirs, names, roster)
             training.train_and_save(tables, recipe, kept, progress)
         return names
 
@@ -245,6 +299,10 @@ class Store:
             raise TalkwireError(f"expected a list of names, found {names!r}")
         with transaction(self.path) as tables:
             return [_enrolled(tables, name) for name in ([names] if isinstance(names, str) else names)]
+
+
+def _default_path() -> Path:
+    return platformdirs.user_data_path("talkwire", appauthor=False) / "speakers.db"
 
 
 def _enrolled(tables: Tables, name: str) -> str:

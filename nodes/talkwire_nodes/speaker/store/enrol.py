@@ -1,30 +1,24 @@
 """Whether a name and its audio are fit to enrol, and if not, why."""
 
+import functools
+import time
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
-
 from talkwire.errors import TalkwireError
-from talkwire.frames import Floats
+from talkwire.sourced_audio import SourcedAudio, short_source
 from talkwire_nodes.dsp import RATE
-from talkwire_nodes.dsp.framing import SPEECH
-from talkwire_nodes.front_end import mark
-from talkwire_nodes.speaker.profiles import PROFILES, Profile
-from talkwire_nodes.speaker.store.file import Clip, Tables
-from talkwire_nodes.speaker.store.likeness import speech_terms
-from talkwire_nodes.speaker.store.voice_checks import TWIN_MEND, Roster, are_two_people, holds_two_voices
+from talkwire_nodes.speaker.profiles import Profile
+from talkwire_nodes.speaker.store.excerpts import excerpts
+from talkwire_nodes.speaker.store.inspection import Unusable, inspect
+from talkwire_nodes.speaker.store.tables import Clip, Tables
+from talkwire_nodes.speaker.store.voice_checks import TWIN_MEND, Roster, are_two_people, stored_terms
 
 MIN_SPEECH_S = 3.0
 ENOUGH_SPEECH_S = 15.0
 MAX_AUDIO_S = 1200
 MAX_NAME_CHARACTERS = 100
-_LOUDEST = 2.0**20
-_SILENT_PEAK = 1e-4  # -80 dBFS
-_CLIPPED_SHARE = 0.12  # of samples near the peak: about 0.015 in clean speech, and seldom over 0.07
-_LEAST_SPOKEN = 0.1  # of a clip's energy: about 0.01 in music, and over 0.3 for speech in equally loud noise
-_TWO_VOICES = "it holds more than one voice; cut out one person's speech, or add --force if it is one person"
 
 
 def normal_name(name: str) -> str:
@@ -62,45 +56,10 @@ def check_length(name: str, audio_s: float) -> None:
         )
 
 
-def inspect(profile: Profile, samples: Floats, force: bool = False) -> tuple[float, str | None]:
-    """The seconds of speech in a clip at `RATE`, and the reason if it is unusable."""
-    peak = np.abs(samples).max(initial=0)
-    if not peak <= _LOUDEST:
-        return 0.0, "it holds samples that are NaN or far out of range"
-    if peak < _SILENT_PEAK:
-        return 0.0, "it is silent; check that the microphone is not muted"
-    speech = _speech(profile, samples)
-    # An energy detector takes any loud sound for speech.
-    spoken = speech if PROFILES[profile].detector == "neural" or force else _speech("standard", samples)
-    if not (len(speech) and len(spoken)):
-        return 0.0, "it holds no speech"
-    if not force and spoken_share(spoken, samples) < _LEAST_SPOKEN:
-        return 0.0, "it is mostly music or noise; cut out the speech, or add --force"
-    if not force and crowding(speech) > _CLIPPED_SHARE:
-        return 0.0, "it is clipped; record it again with less gain, or add --force"
-    return len(speech) / RATE, None
-
-
-def _speech(profile: Profile, samples: Floats) -> Floats:
-    return samples[mark(profile, samples)[:, 1] == SPEECH]
-
-
-def spoken_share(speech: Floats, samples: Floats) -> float:
-    """The share of a clip's energy that lies in its speech."""
-    return float(len(speech) * speech.var() / (len(samples) * samples.var() + 1e-30))
-
-
-def crowding(speech: Floats) -> float:
-    """The share of samples near the peak. Unlike a count at full scale, it survives gain and resampling."""
-    level = np.abs(speech)
-    top = len(level) * 998 // 1000
-    return float(np.mean(level >= 0.7 * np.partition(level, top)[top]))
-
-
 def add(
     tables: Tables,
     name: str,
-    clips: Sequence[Floats],
+    audio: Iterable[SourcedAudio],
     profile: Profile,
     roster: Roster,
     replace: bool,
@@ -113,53 +72,59 @@ def add(
     if replace and name in tables:
         tables.remove(name)
     is_new = name not in tables
-    check_length(name, (0 if is_new else tables.summary(name)["audio_s"]) + sum(map(len, clips)) / RATE)
-    fresh: dict[Clip, Floats] = {}
+    had = {"audio_s": 0, "speech_s": 0} if is_new else tables.summary(name)
+    audio_s, now, count = had["audio_s"], time.time(), 0
+    fresh: dict[tuple[int, int], Clip] = {}
     terms, skipped = [], []
-    for index, samples in enumerate(clips):
-        speech_s, fault = inspect(profile, samples, force)
-        if fault:
-            skipped.append([index, fault])
+    for count, one in enumerate(audio, 1):
+        check_length(name, audio_s := audio_s + len(one.samples) / RATE)
+        try:
+            found = inspect(profile, one.samples, force)
+        except Unusable as reason:
+            skipped.append([count - 1, str(reason)])
             continue
-        clip = Clip.of(samples, speech_s)
+        timestamp = now if one.timestamp is None else one.timestamp
+        clip = tables.stage(one.samples, found.speech_s, timestamp, short_source(one.source))
         owners = tables.owners(clip)
-        if name in owners or clip in fresh:
+        if name in owners or (clip.crc32, clip.size) in fresh:
             continue
-        if not force:
-            if owners:
-                raise TalkwireError(f"{name}: the same audio is already enrolled as {owners[0]}; {TWIN_MEND}")
-            if holds_two_voices(own := speech_terms(samples)):
-                skipped.append([index, _TWO_VOICES])
-                continue
-            terms.append(own)
-        fresh[clip] = samples
-    because = f" ({len(skipped)} of {len(clips)} clips unusable: {skipped[0][1]})" if skipped else ""
-    if len(skipped) == len(clips):
+        if owners and not force:
+            raise TalkwireError(f"{name}: the same audio is already enrolled as {owners[0]}; {TWIN_MEND}")
+        fresh[clip.crc32, clip.size] = clip
+        terms.append(found.terms)
+    clips = list(fresh.values())
+    because = f" ({len(skipped)} of {count} clips unusable: {skipped[0][1]})" if skipped else ""
+    if len(skipped) == count:
         raise TalkwireError(f"{name}: no usable audio{because}")
-    speech_s = sum(clip.speech_s for clip in fresh) + (0 if is_new else tables.summary(name)["speech_s"])
+    speech_s = sum(clip.speech_s for clip in clips) + had["speech_s"]
     if speech_s < MIN_SPEECH_S:
         raise TalkwireError(
             f"{name}: only {speech_s:.1f} s of speech{because}; it needs {MIN_SPEECH_S - speech_s:.1f} s "
             f"more, and {ENOUGH_SPEECH_S - speech_s:.0f} s more would be good"
         )
     if not force:
-        if are_two_people(list(fresh.values()), terms):
+        if are_two_people(clips, terms, functools.partial(excerpts, tables)):
             raise TalkwireError(
                 f"{name}: the clips hold more than one voice; leave out the other person's, "
                 "or add --force if they are one person"
             )
-        roster.check(name, list(fresh.values()), terms)
+        roster.check(name, clips, terms)
         if is_new:
             roster.admit(name, terms)
-    for clip in fresh:
-        tables.add(name, clip)
+    added = [tables.add(name, clip) for clip in clips]
     wanted_s = round(max(0.0, ENOUGH_SPEECH_S - speech_s), 1)
-    return tables.summary(name) | {"wanted_s": wanted_s, "skipped": skipped}
+    return tables.summary(name) | {"wanted_s": wanted_s, "skipped": skipped, "added": added}
 
 
-def check_import(tables: Tables, source: Tables, names: Sequence[str], roster: Roster) -> None:
-    """Compares another store's speakers with those in `tables`. That store has compared them together."""
+def add_copies(tables: Tables, source: Tables, names: Iterable[str], roster: Roster | None) -> None:
+    """Add another store's speakers. A `roster` compares them with those in `tables`, not with each other."""
+    staged = {}
     for name in names:
-        check_case(name, tables)
-        clips = [clip.samples for clip in source.clips(name) if name not in tables.owners(clip)]
-        roster.check(name, clips, [speech_terms(clip) for clip in clips])
+        clips = [tables.stage_copy(source, clip) for clip in source.clips(name)]
+        staged[name] = clips = [clip for clip in clips if name not in tables.owners(clip)]
+        if roster:
+            check_case(name, tables)
+            roster.check(name, clips, stored_terms(tables, clips))
+    for name, clips in staged.items():
+        for clip in clips:
+            tables.add(checked_name(name), clip)

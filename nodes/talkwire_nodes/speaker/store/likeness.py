@@ -6,19 +6,24 @@ voices, whatever their lengths. It uses the `standard` profile's voiceprints, wh
 serves stores of every profile.
 """
 
-from collections.abc import Iterable
+import functools
+import itertools
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from talkwire.frames import Floats
 from talkwire_nodes import front_end
+from talkwire_nodes.dsp import RATE
+from talkwire_nodes.dsp.framing import SPEECH
 from talkwire_nodes.speaker.model import unit
-from talkwire_nodes.speaker.standard.features import IS_STEP, TERMS, VOICEPRINT
+from talkwire_nodes.speaker.profiles import Profile
+from talkwire_nodes.speaker.standard import StandardModel
 
 LEAST_SECONDS = 2
 """Of speech, below which a voice is not compared with another."""
-_STEPS_PER_SECOND = 32
+_STEPS_PER_SECOND = 8
 _MINOR_SECONDS, _MINOR_SHARE = 3, 0.1  # the least of a second voice; less may be a cough or a laugh
 _MOST_SECONDS = 240  # that are compared each with each
 _ROUNDS = 4
@@ -41,18 +46,41 @@ class Split(NamedTuple):
     """One voice's voiceprints have a positive product with this, and the other's a negative one."""
 
 
+@functools.cache
+def _nobody() -> StandardModel:
+    return StandardModel.train({}, lambda done, total: None)
+
+
+def marked_blocks(profile: Profile, blocks: Iterable[Floats]) -> Iterator[Floats]:
+    """One clip at `RATE` as marked audio, a few seconds at a time."""
+    return (marked for _, marked in front_end.run(front_end.stages(profile)[:-1], blocks))
+
+
+def marked_terms(marked: Iterable[Floats]) -> Floats:
+    """[steps, size]: for each eighth of a second of a clip's speech, its part of the voiceprint."""
+    model = _nobody()
+    features, size = model.features(), round(RATE / model.hop / _STEPS_PER_SECOND)
+    held = np.empty((0, model.width), np.float32)[:, model.voiceprint]
+    steps = []
+    for block in itertools.chain(marked, [None]):
+        rows = features.flush() if block is None else features.process(block)
+        held = np.concatenate((held, model.evidence(rows[rows[:, 0] == SPEECH])[:, model.voiceprint]))
+        whole, held = np.split(held, [len(held) - len(held) % size])
+        steps.append(whole.reshape(-1, size, held.shape[1]).sum(1))
+    return np.concatenate(steps)
+
+
 def speech_terms(samples: Floats) -> Floats:
-    """[steps, VOICEPRINT]: the network's output for the speech in a clip at `RATE`."""
-    blocks = front_end.run(front_end.stages("standard"), [samples])
-    return np.concatenate([rows[rows[:, IS_STEP] != 0, TERMS] for _, rows in blocks])
+    """`marked_terms`, of a clip at `RATE`."""
+    return marked_terms(marked_blocks("standard", [samples]))
 
 
 def voiceprints(terms: Iterable[Floats]) -> Floats:
-    """[seconds, VOICEPRINT]: one of unit length for each second of speech in these clips' terms."""
-    steps = np.concatenate([np.empty((0, VOICEPRINT), np.float32), *terms])
+    """[seconds, size]: one of unit length for each second of speech in these clips' terms."""
+    steps = np.concatenate(list(terms) or [marked_terms([])])
     seconds = round(len(steps) / _STEPS_PER_SECOND)
     parts = np.array_split(steps, seconds) if seconds else []
-    return unit(np.array([part.sum(0) for part in parts], np.float32).reshape(seconds, VOICEPRINT))
+    return unit(np.array([part.sum(0) for part in parts], np.float32).reshape(seconds, steps.shape[1]))
 
 
 def pooled(prints: Floats) -> Pooled:
@@ -60,7 +88,7 @@ def pooled(prints: Floats) -> Pooled:
 
 
 def likeness(one: Pooled, other: Pooled) -> float:
-    """Both have at least `LEAST_SECONDS`."""
+    """Neither is empty, and one has at least `LEAST_SECONDS`."""
     between = one.total @ other.total / (one.seconds * other.seconds)
     # Each term is the count of voiceprints less one, times their mean cosine with each other.
     within = sum(own.total @ own.total / own.seconds - 1 for own in (one, other))

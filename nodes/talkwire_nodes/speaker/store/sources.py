@@ -1,25 +1,30 @@
 """From files, folders and arrays to enrolment clips."""
 
+import itertools
 import logging
+import math
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from talkwire.errors import TalkwireError
 from talkwire.frames import Floats
+from talkwire.sourced_audio import SourcedAudio
 from talkwire_nodes.audio.files import AudioFile
 from talkwire_nodes.audio.samples import recording
 from talkwire_nodes.dsp import RATE
 from talkwire_nodes.speaker.store.enrol import check_length
 from talkwire_nodes.speaker.store.voice_checks import check_channels
 
-Source = str | os.PathLike[str] | bytes | NDArray[Any]
+Source = str | os.PathLike[str] | bytes | NDArray[Any] | SourcedAudio
 """An audio file, a folder of them, or samples."""
 _log = logging.getLogger(__name__)
+_MOST_COMPARED_S = 90  # of each channel of a file
 _RAW_SUFFIXES = ".raw", ".pcm"
 _AUDIO_SUFFIXES = {
     *(".wav", ".wave", ".w64", ".rf64", ".flac", ".aif", ".aiff", ".aifc", ".au", ".snd", ".caf", ".sph"),
@@ -28,28 +33,23 @@ _AUDIO_SUFFIXES = {
 }
 
 
-def clips_of(name: str, audio: Source | Iterable[Source], rate: int | None, force: bool) -> list[Floats]:
-    """One speaker's clips at `RATE`: one for each file or array."""
+def clips_of(
+    name: str, audio: Source | Iterable[Source], rate: int | None, force: bool
+) -> Iterator[SourcedAudio]:
+    """One speaker's clips, one for each file or array. Each is read when it is asked for."""
     single = isinstance(audio, str | os.PathLike | bytes | bytearray | memoryview | np.ndarray)
     sources: Any = [audio] if single or not isinstance(audio, Iterable) else audio
-    clips, length = [], 0
     for source in sources:
-        for clip in _clips(name, source, rate, force):
-            clips.append(clip)
-            length += len(clip)
-            check_length(name, length / RATE)
-    return clips
-
-
-def _clips(name: str, source: Source, rate: int | None, force: bool) -> Iterator[Floats]:
-    if not isinstance(source, str | os.PathLike):
-        yield _from_samples(name, source, rate, force)
-        return
-    if not os.fspath(source):
-        raise TalkwireError(f"{name}: the path is empty")
-    path = Path(source).expanduser()
-    for file in audio_files(path) if path.is_dir() else [path]:
-        yield read_clip(file, None, rate if file.suffix.lower() in _RAW_SUFFIXES else None, force)
+        if isinstance(source, SourcedAudio):
+            yield source
+        elif not isinstance(source, str | os.PathLike):
+            yield SourcedAudio(_from_samples(name, source, rate, force))
+        elif not os.fspath(source):
+            raise TalkwireError(f"{name}: the path is empty")
+        else:
+            path = Path(source).expanduser()
+            for file in audio_files(path) if path.is_dir() else [path]:
+                yield read_clip(file, None, rate if file.suffix.lower() in _RAW_SUFFIXES else None, force)
 
 
 def _from_samples(name: str, source: Any, rate: int | None, force: bool) -> Floats:
@@ -66,18 +66,63 @@ def _from_samples(name: str, source: Any, rate: int | None, force: bool) -> Floa
     return clip
 
 
-def read_clip(path: Path, channel: int | None, raw_rate: int | None, force: bool) -> Floats:
+class Span(NamedTuple):
+    """A part of a recording, in seconds."""
+
+    start: float = 0
+    seconds: float | None = None
+    """Unless set, it runs to the end."""
+
+    def of(self, blocks: Iterable[Floats]) -> Iterator[Floats]:
+        """It reads no further than it must."""
+        begin, position = round(self.start * RATE), 0
+        end = sys.maxsize if self.seconds is None else begin + round(self.seconds * RATE)
+        for block in blocks:
+            if position + len(block) > begin:
+                yield block[max(begin - position, 0) : end - position]
+            if (position := position + len(block)) >= end:
+                return
+
+
+WHOLE = Span()
+
+
+def read_clip(
+    path: Path,
+    channel: int | None = None,
+    raw_rate: int | None = None,
+    force: bool = False,
+    span: Span = WHOLE,
+) -> SourcedAudio:
     """A file at `RATE`. Unless forced, its channels are only mixed if they hold the same voice."""
-    parts, length = [np.empty(0, np.float32)], 0
     with AudioFile(path, channel, raw_rate) as file:
-        check_length(file.name, (file.frames or 0) / file.rate)
-        for block in file.blocks(rate=RATE):
-            parts.append(block)
-            length += len(block)
-            check_length(file.name, length / RATE)
+        check_length(file.name, min((file.frames or 0) / file.rate - span.start, span.seconds or math.inf))
+        samples = _joined(file.name, span.of(file.blocks(rate=RATE)))
+    if span.start and not len(samples):
+        raise TalkwireError(f"{file.name}: it ends before {span.start:g} s")
     if file.channels > 1 and channel is None and not (force or file.piped or str(path) == "-"):
-        check_channels(file.name, [read_clip(path, 1 + at, None, force) for at in range(file.channels)])
-    return np.concatenate(parts)
+        channels = [_sample(path, 1 + at, span, len(samples)) for at in range(file.channels)]
+        check_channels(file.name, channels)
+    source = file.name + (f", channel {channel}" if channel else "")
+    if span != WHOLE:
+        source += f", {span.start:g} to {round(span.start + len(samples) / RATE, 2):g} s"
+    return SourcedAudio(samples, source)
+
+
+def _joined(name: str, blocks: Iterable[Floats]) -> Floats:
+    """A buffer that grows in place, where joining a list of the blocks would need twice the memory."""
+    joined = bytearray()
+    for block in blocks:
+        joined += block.tobytes()
+        check_length(name, len(joined) / 4 / RATE)
+    return np.frombuffer(joined, np.float32)
+
+
+def _sample(path: Path, channel: int, span: Span, length: int) -> Floats:
+    """Evenly spaced parts of one channel, which are the same for every channel."""
+    with AudioFile(path, channel) as file:
+        blocks = span.of(file.blocks(4 * file.rate, RATE))
+        return _joined(file.name, itertools.islice(blocks, 0, None, 1 + length // (_MOST_COMPARED_S * RATE)))
 
 
 def audio_files(folder: Path) -> Iterator[Path]:

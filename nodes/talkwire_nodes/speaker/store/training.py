@@ -3,15 +3,15 @@
 import logging
 import os
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 
 import numpy as np
 
 from talkwire.errors import TalkwireError
-from talkwire_nodes.dsp.framing import SPEECH
-from talkwire_nodes.front_end import mark
 from talkwire_nodes.speaker.model import Model, Progress
 from talkwire_nodes.speaker.profiles import PROFILES, Profile, model_class
-from talkwire_nodes.speaker.store.file import Recipe, Tables
+from talkwire_nodes.speaker.store.excerpts import Excerpts, excerpts, holds_speech
+from talkwire_nodes.speaker.store.tables import Recipe, Tables
 
 _log = logging.getLogger(__name__)
 _IN_MODEL = "in_model"
@@ -72,23 +72,56 @@ def reusable(model: Model | None, changed: Collection[str], recipe: Recipe) -> M
     return model.load(names, model.arrays(), **recipe.options)
 
 
-def train(tables: Tables, recipe: Recipe, kept: Model | None, progress: Progress = quiet) -> Model:
-    """Leaves out anyone in whose audio this release or profile finds no speech. Their audio stays."""
-    names, trained = [], set(kept.names if kept else ())
-    for name in tables:
-        if name in trained or any(
-            (mark(recipe.profile, clip)[:, 1] == SPEECH).any() for clip in tables[name]
-        ):
+def train(
+    tables: Tables,
+    recipe: Recipe,
+    kept: Model | None,
+    progress: Progress = quiet,
+    inspected: Collection[str] = (),
+    without: str | None = None,
+) -> Model:
+    """Leaves out anyone in whose audio this release or profile finds no speech. Their audio stays.
+
+    The speakers in `inspected` are known to have some.
+    """
+    names, have_speech = [], {*inspected, *(kept.names if kept else ())}
+    for name in (name for name in tables if name != without):
+        if name in have_speech or _has_speech(tables, name, recipe.profile):
             names.append(name)
         else:
             _log.warning("%s is never named, as their audio holds no speech; enrol them again", name)
-    return model_class(recipe.profile).train(tables.only(names), progress, kept, **recipe.options)
+    voices = Excerpts(tables, names, recipe.profile)
+    return model_class(recipe.profile).train(voices, progress, kept, **recipe.options)
 
 
-def train_and_save(tables: Tables, recipe: Recipe, kept: Model | None, progress: Progress = quiet) -> Model:
-    model = train(tables, recipe, kept, progress)
+def _has_speech(tables: Tables, name: str, profile: Profile) -> bool:
+    return any(holds_speech(profile, audio) for audio in excerpts(tables, tables.clips(name), profile))
+
+
+def train_and_save(
+    tables: Tables,
+    recipe: Recipe,
+    kept: Model | None,
+    progress: Progress = quiet,
+    inspected: Collection[str] = (),
+) -> Model:
+    model = train(tables, recipe, kept, progress, inspected)
     arrays = model.arrays()
     if len(model.names) < len(tables):
         arrays[_IN_MODEL] = np.array([name in model.names for name in tables])
     tables.save_model(recipe, model.version, arrays)
     return model
+
+
+def train_after_erasing(tables: Tables, known: Model | None, changed: Collection[str]) -> None:
+    """Erasing must work even where training cannot, as when the committee's encoder has gone."""
+    tables.save_model(tables.recipe, 0, {})
+    with suppress(TalkwireError):
+        train_and_save(tables, tables.recipe, reusable(known, changed, tables.recipe))
+
+
+def load_if_possible(tables: Tables) -> Model | None:
+    """`load_or_announce`, before an erasure, which nothing may stop."""
+    with suppress(TalkwireError):
+        return load_or_announce(tables)
+    return None

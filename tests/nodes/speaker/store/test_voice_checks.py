@@ -101,8 +101,8 @@ def test_one_voice_gets_one_name_within_one_enrolment(store, enrolment, lines):
 
 def test_a_newcomer_is_compared_with_the_audio_of_only_the_nearest(empty, enrolment, monkeypatch):
     empty.enroll({str(number): enrolment["Ada"][0][number : 5 * RATE] for number in range(6)}, force=True)
-    heard, speech_terms = [], voice_checks.speech_terms
-    monkeypatch.setattr(voice_checks, "speech_terms", lambda clip: heard.append(clip) or speech_terms(clip))
+    heard, terms = [], voice_checks.marked_terms
+    monkeypatch.setattr(voice_checks, "marked_terms", lambda clip: heard.append(clip) or terms(clip))
     empty.enroll({"Ben": enrolment["Ben"]})
     assert len(heard) == 3
 
