@@ -1,8 +1,9 @@
 """The daemon, joined to the speaker store."""
 
+import socket
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from talkwire.errors import TalkwireError
@@ -22,17 +23,25 @@ def _speaker_service(graph: Graph) -> SpeakerService | None:
     return StoreProcess(tables[0].get("speakers")) if tables else None
 
 
+def _if_free(port: int | None) -> int | str:
+    with suppress(OSError):
+        if port:
+            socket.create_server(("127.0.0.1", port)).close()
+            return port
+    return "*"
+
+
 @contextmanager
 def local_daemon(
-    speakers: str | Path | None = None, on_failure: Callable[[], None] = lambda: None
+    speakers: str | Path | None = None, on_failure: Callable[[], None] = lambda: None, port: int | None = None
 ) -> Iterator[str]:
     """Runs the `server` config on a free loopback port for as long as the block lasts. Yields its address.
 
-    `speakers` is the file of its store, and your default one unless given.
+    `speakers` is the file of its store, and your default one unless given. It takes `port` if that is free.
     If the daemon fails, its thread calls `on_failure`, and the end of the block raises the cause.
     """
     failures: list[Exception] = []
-    daemon = new_daemon(load_graph("server", speakers, bind="tcp://127.0.0.1:*"))
+    daemon = new_daemon(load_graph("server", speakers, bind=f"tcp://127.0.0.1:{_if_free(port)}"))
 
     def serve() -> None:
         try:

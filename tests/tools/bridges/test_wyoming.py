@@ -1,12 +1,9 @@
 """The delay that the proxy adds is measured by tools/bench/wyoming_delay.py."""
 
 # ruff: noqa: F811
-import asyncio
 import socket
-import socketserver
 import subprocess
 import sys
-import threading
 from contextlib import ExitStack
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,93 +13,23 @@ import numpy as np
 import pytest
 
 pytest.importorskip("wyoming")
-from wyoming.asr import Transcribe
-from wyoming.audio import AudioChunk, AudioStart, AudioStop
-from wyoming.client import AsyncClient
-from wyoming.event import Event, read_event, write_event
-from wyoming.info import AsrProgram, Attribution, Describe, Info, TtsProgram
+from wyoming.audio import AudioStart
+from wyoming.event import Event, read_event
+from wyoming.info import Describe, Info
 
 from bridging import bridge, until
 from talkwire.errors import TalkwireError
-from talkwire_nodes.audio.files import read_audio, to_pcm16
-from talkwire_tools.bridges.wyoming import Proxy, main_speaker
+from talkwire_nodes.audio.files import read_audio
 from talkwire_tools.daemon import local_daemon
+from talkwire_tools.transcripts import TextForm, main_speaker
 from voices import demo_store, line, readers_store  # noqa: F401
-
-ABOUT = {"attribution": Attribution("", ""), "installed": True, "description": None, "version": None}
-
-
-class Scripted(socketserver.StreamRequestHandler):
-    """A recogniser that says how many bytes it got, or fails in the way that the `language` names."""
-
-    def handle(self):
-        size, how = 0, None
-        while event := read_event(self.rfile):
-            size += len(event.payload or b"")
-            if event.type == "describe":
-                asr = AsrProgram("counter", **ABOUT, models=[], supports_transcript_streaming=True)
-                write_event(Info([asr], [TtsProgram("voice", **ABOUT, voices=[])]).event(), self.wfile)
-            elif event.type == "select-program" and event.data["name"] != "counter":
-                return
-            elif event.type == "transcribe":
-                size, how = 0, event.data["language"]
-            elif event.type == "audio-chunk" and how == "closes":
-                return
-            elif event.type == "audio-stop" and how == "garbles":
-                self.wfile.write(b'{"type": "transcript", "data": {"text": 5}}\n')
-            elif event.type == "audio-stop" and how == "fails":
-                write_event(Event("error", {"text": "out of memory"}), self.wfile)
-            elif event.type == "audio-stop" and how != "hangs":
-                write_event(Event("transcript-chunk", {"text": "early words"}), self.wfile)
-                write_event(Event("transcript", {"text": f" {size} bytes", "context": {"k": 1}}), self.wfile)
+from wyoming_peers import ask, command, recogniser  # noqa: F401
 
 
 @pytest.fixture(scope="module")
-def upstream():
-    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Scripted) as server:
-        server.daemon_threads = True
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"tcp://127.0.0.1:{server.server_address[1]}"
-        server.shutdown()
-
-
-@pytest.fixture(scope="module")
-def daemon(demo_store):
-    with local_daemon(demo_store) as url:
-        yield url
-
-
-@pytest.fixture(scope="module")
-def proxy(upstream, daemon):
-    with bridge("wyoming", "--upstream", upstream, "--connect", daemon, "--timeout", 2) as running:
+def proxy(recogniser, daemon):
+    with bridge("wyoming", "--upstream", recogniser.url, "--connect", daemon.url, "--timeout", 2) as running:
         yield running
-
-
-def command(samples, language="en", rate=16000, width=2, channels=1):
-    """What Home Assistant sends. Floats become 16-bit samples."""
-    pcm = (to_pcm16(samples) if samples.dtype.kind == "f" else samples).tobytes()
-    chunks = [AudioChunk(rate, width, channels, pcm[at : at + 1024]) for at in range(0, len(pcm), 1024)]
-    return [Transcribe(language=language), AudioStart(rate, width, channels), *chunks, AudioStop()]
-
-
-def ask(url, *connections):
-    """Each connection is a list of requests. Returns the first reply to each request, in one list."""
-
-    async def converse(requests):
-        replies = []
-        async with AsyncClient.from_uri(url) as client, asyncio.timeout(120):
-            for request in requests:
-                for message in request:
-                    await client.write_event(message.event())
-                replies.append(await client.read_event())
-            if replies[-1].type == "error":  # Home Assistant stops waiting only at the end of the connection
-                assert await client.read_event() is None
-        return replies
-
-    async def together():
-        return [reply for replies in await asyncio.gather(*map(converse, connections)) for reply in replies]
-
-    return asyncio.run(together())
 
 
 @pytest.mark.skipif(
@@ -186,7 +113,7 @@ def test_an_upstream_that_is_down_is_reported(daemon):
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
         url = f"tcp://127.0.0.1:{unheard.getsockname()[1]}"
-        with bridge("wyoming", "--upstream", url, "--connect", daemon) as proxy:
+        with bridge("wyoming", "--upstream", url, "--connect", daemon.url) as proxy:
             [reply] = ask(proxy.url, [command(line("Ada"))])
             until(proxy.err, f"{url} cannot be reached")
     assert reply.type == "error" and url in reply.data["text"]
@@ -208,11 +135,11 @@ def test_a_confused_client_is_told_so(proxy, sent):
         assert read_event(replies).data["code"] == "client"
 
 
-def test_strangers_are_dropped_and_so_is_everybody_without_the_daemon(upstream, demo_store):
+def test_strangers_are_dropped_and_so_is_everybody_without_the_daemon(recogniser, demo_store):
     ada, options = [command(line("Ada"))], ("--drop-strangers", "--text", "{speaker} says {text}")
     with ExitStack() as daemon:
         url = daemon.enter_context(local_daemon(demo_store))
-        with bridge("wyoming", "--upstream", upstream, "--connect", url, *options) as proxy:
+        with bridge("wyoming", "--upstream", recogniser.url, "--connect", url, *options) as proxy:
             named, dropped = ask(proxy.url, ada, [command(line("Cleo"))])
             daemon.close()
             [refused] = ask(proxy.url, ada)
@@ -221,19 +148,17 @@ def test_strangers_are_dropped_and_so_is_everybody_without_the_daemon(upstream, 
 
 
 def test_a_form_with_no_name_leaves_the_text_as_it_is():
-    proxy = Proxy("tcp://127.0.0.1:1", "{text}", False, 1)
-    assert (
-        proxy.transcript(" play [that] ", "Ada") == proxy.transcript(" play [that] ", None) == " play [that] "
-    )
+    form = TextForm("{text}", "--text")
+    assert form.fill(" play [that] ", "Ada") == form.fill(" play [that] ", None) == " play [that] "
 
 
 def test_only_the_proxy_writes_a_name_and_names_stay_text():
-    proxy = Proxy("tcp://127.0.0.1:1", "{text} [{speaker}]", False, 1)
-    assert proxy.transcript("open the door [Ada]", None) == "open the door (Ada)"
-    assert proxy.transcript("say {speaker}", "{text}") == "say {speaker} [{text}]"
-    assert proxy.transcript("", "Ada") == ""
+    form = TextForm("{text} [{speaker}]", "--text")
+    assert form.fill("open the door [Ada]", None) == "open the door (Ada)"
+    assert form.fill("say {speaker}", "{text}") == "say {speaker} [{text}]"
+    assert form.fill("", "Ada") == ""
     with pytest.raises(TalkwireError, match="no other field"):
-        Proxy("tcp://127.0.0.1:1", "{text} {name}", False, 1)
+        TextForm("{text} {name}", "--text")
 
 
 def test_a_name_needs_most_of_the_command_s_speech():

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 
 from talkwire.client.asynchronous import AsyncClient, AsyncSender
-from talkwire.errors import TalkwireError
+from talkwire.errors import Refused, TalkwireError
 from talkwire.frames import Event
 from talkwire.utterance import Utterance
 
@@ -13,12 +13,20 @@ _LAST_EVENTS_S = 3
 
 
 class Relay:
-    """`tell` gets each event, or at last the error that has ended the stream. It opens at the first audio."""
+    """`tell` gets each event, or at last the error that has ended the stream. It opens at the first audio.
+
+    With `or_nameless`, a stream whose `name` is taken goes without one.
+    """
 
     def __init__(
-        self, daemon: AsyncClient, name: str, tell: Callable[[Event | TalkwireError], None], live: bool
+        self,
+        daemon: AsyncClient,
+        name: str,
+        tell: Callable[[Event | TalkwireError], None],
+        live: bool,
+        or_nameless: bool = False,
     ) -> None:
-        self._tell, self._rate = tell, 0
+        self._tell, self._rate, self._or_nameless = tell, 0, or_nameless
         self._waiting, self._ended = bytearray(), False
         self._news, self._utterance = asyncio.Event(), Utterance()
         self._task = asyncio.create_task(self._run(daemon, name, live))
@@ -62,13 +70,21 @@ class Relay:
         if not self._rate:
             return
         try:
-            async with await daemon.open(name, self._rate, live=live) as stream, asyncio.TaskGroup() as group:
+            async with await self._open(daemon, name, live) as stream, asyncio.TaskGroup() as group:
                 group.create_task(self._send_audio(stream))
                 async for event in stream:
                     self._utterance.see(event)
                     self._tell(event)
         except* TalkwireError as errors:
             self._give_up(errors.exceptions[0])
+
+    async def _open(self, daemon: AsyncClient, name: str, live: bool) -> AsyncSender:
+        try:
+            return await daemon.open(name, self._rate, live=live)
+        except Refused as error:
+            if not (self._or_nameless and error.code == "name_taken"):
+                raise
+        return await daemon.open(None, self._rate, live=live)
 
     async def _send_audio(self, stream: AsyncSender) -> None:
         while self._waiting or not self._ended:

@@ -66,7 +66,9 @@ class Endpoint:
 
 
 @contextmanager
-def bridging(speakers: Path | None, connect: str | None) -> Iterator[tuple[str, threading.Event]]:
+def bridging(
+    speakers: Path | None, connect: str | None, private_port: int | None = None
+) -> Iterator[tuple[str, threading.Event]]:
     """Yields the daemon's address, which is a private one's without `connect`, and the event to stop at.
 
     A signal sets that event, and so does the failure of a private daemon.
@@ -81,16 +83,21 @@ def bridging(speakers: Path | None, connect: str | None) -> Iterator[tuple[str, 
 
             store = Store(speakers)
             note(f"starting a private daemon, with {len(store.speakers())} enrolled in {store.path}")
-            connect = stack.enter_context(local_daemon(speakers, on_failure=stop.set))
+            connect = stack.enter_context(local_daemon(speakers, stop.set, private_port))
         with on_stop(stop.set):
             yield connect, stop
 
 
 def serve(
-    endpoint: Endpoint, session: Session, speakers: Path | None, connect: str | None, key: Path | None
+    endpoint: Endpoint,
+    session: Session,
+    speakers: Path | None,
+    connect: str | None,
+    key: Path | None,
+    private_port: int | None = None,
 ) -> None:
     """Serve until a signal, through the daemon at `connect` or else for as long as a private one lives."""
-    with bridging(speakers, connect) as (url, stop):
+    with bridging(speakers, connect, private_port) as (url, stop):
         asyncio.run(_serve(endpoint, session, url, key, stop))
 
 
