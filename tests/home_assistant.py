@@ -13,8 +13,8 @@ import pytest
 import urllib3
 from websockets.sync.client import connect
 
+from bench.receivers import is_listening
 from daemons import PATIENCE_S, free_port, until
-from receivers import is_listening
 from talkwire_nodes.audio.files import to_pcm16
 
 

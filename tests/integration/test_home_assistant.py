@@ -12,10 +12,10 @@ import pytest
 
 pytest.importorskip("websockets")
 pytest.importorskip("wyoming")
+from bench.receivers import Mosquitto
 from bridging import bridge, sentences, spoken
 from daemons import TALKWIRE, Program, until
 from home_assistant import home_assistant
-from receivers import Mosquitto
 from talkwire import Run
 from talkwire.graph import Graph
 from talkwire_tools import demo_audio

@@ -5,7 +5,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -14,12 +14,13 @@ from wyoming.asr import Transcribe, Transcript
 from wyoming.audio import AudioChunk, AudioStart, AudioStop
 from wyoming.client import AsyncClient
 
+from bench.receivers import HttpReceiver
 from bench.report import CORPUS, against, hardware, publish, table
 from talkwire_nodes.audio.files import read_audio, to_pcm16
 from talkwire_nodes.speaker.store import Store
 from talkwire_tools.recordings import Recordings, by_speaker
 
-RATE, CHUNK_BYTES, COMMAND_S, SPEAKERS = 16_000, 1024, 3, 8
+RATE, CHUNK_BYTES, COMMAND_S, SPEAKERS = 16_000, 1024, 3, 6
 TARGET_MS = 50
 
 
@@ -59,18 +60,27 @@ def commands(folder: Path) -> dict[str, bytes]:
     }
 
 
-def compare(direct: str, proxy: str, spoken: dict[str, bytes], paced: bool) -> list[str]:
-    waits, beyond, named = np.zeros((2, len(spoken))), np.zeros((2, len(spoken))), []
-    for column, pcm in enumerate(spoken.values()):
-        for row, url in enumerate((direct, proxy)):
-            transcript, waits[row, column] = asyncio.run(ask(url, pcm, paced))
-            context = transcript.context or {}
-            beyond[row, column] = waits[row, column] - 1000 * context["recognition_s"]
-        named.append(context["speaker"])
-    added = beyond[1] - beyond[0]
-    right = sum(name == truth for name, truth in zip(named, spoken, strict=True))
+def proxy(upstream: str, store: Store, *options: object) -> AbstractContextManager[str]:
+    ends = "--upstream", upstream, "--bind", "tcp://127.0.0.1:0"
+    return serving("talkwire_tools", "wyoming", *ends, "--speakers", store.path, *options)
+
+
+class Answers:
+    """Of one server to each command: the wait in milliseconds, that less the recognition, and the name."""
+
+    def __init__(self, url: str, spoken: dict[str, bytes], paced: bool) -> None:
+        transcripts, waits = zip(*(asyncio.run(ask(url, pcm, paced)) for pcm in spoken.values()), strict=True)
+        contexts = [transcript.context for transcript in transcripts]
+        self.waits = np.array(waits)
+        self.beyond = self.waits - [1000 * context["recognition_s"] for context in contexts]
+        self.named = {truth: context.get("speaker") for truth, context in zip(spoken, contexts, strict=True)}
+
+
+def compare(direct: Answers, proxied: Answers) -> list[str]:
+    added, named = proxied.beyond - direct.beyond, list(proxied.named.values())
+    right = sum(name == truth for truth, name in proxied.named.items())
     return [
-        *(f"{np.median(wait):.0f} ms" for wait in waits),
+        *(f"{np.median(answers.waits):.0f} ms" for answers in (direct, proxied)),
         f"{np.median(added):.1f} ms",
         against(added.max(), TARGET_MS, " ms", at_most=True),
         f"{right} / {sum(map(bool, named)) - right} / {named.count(None)}",
@@ -79,19 +89,25 @@ def compare(direct: str, proxy: str, spoken: dict[str, bytes], paced: bool) -> l
 
 def main() -> None:
     readers, strangers = (commands(CORPUS / "readers" / part) for part in ("test", "strangers"))
-    with TemporaryDirectory() as folder, serving("bench.whisper_server") as direct:
+    with TemporaryDirectory() as folder, serving("bench.whisper_server") as whisper, HttpReceiver() as home:
         store = Store(Path(folder) / "speakers.db")
         store.enroll(Recordings(by_speaker(CORPUS / "readers" / "enrol")))
-        options = ("--upstream", direct, "--bind", "tcp://127.0.0.1:0", "--speakers", store.path)
-        with serving("talkwire_tools", "wyoming", *options) as proxy:
-            asyncio.run(ask(direct, next(iter(readers.values())), paced=False))  # warms up PyTorch
-            rows = [
-                ["readers, sent as spoken", *compare(direct, proxy, readers, paced=True)],
-                ["readers, sent at once", *compare(direct, proxy, readers, paced=False)],
-                ["strangers, sent at once", *compare(direct, proxy, strangers, paced=False)],
-            ]
+        (token := Path(folder) / "token").write_text("token")
+        asyncio.run(ask(whisper, next(iter(readers.values())), paced=False))  # warms up PyTorch
+        direct, rows = Answers(whisper, readers, paced=True), []
+        for label, options in {
+            "readers, sent as spoken": (),
+            "- with `--home-assistant`": ("--home-assistant", home.url, "--token-file", token),
+            "- with `--main-voice`": ("--main-voice",),
+        }.items():
+            with proxy(whisper, store, *options) as url:
+                rows.append([label, *compare(direct, Answers(url, readers, paced=True))])
+        with proxy(whisper, store) as url:
+            for label, spoken in {"readers": readers, "strangers": strangers}.items():
+                both = (Answers(server, spoken, paced=False) for server in (whisper, url))
+                rows.append([f"{label}, sent at once", *compare(*both)])
     header = ["commands", "direct", "proxied", "added, median", "added, worst", "right / wrong / unnamed"]
-    publish("integrations.md", "wyoming_delay", f"{table(header, rows)}\n\n{hardware()}.")
+    publish("home-assistant.md", "wyoming_delay", f"{table(header, rows)}\n\n{hardware()}.")
 
 
 if __name__ == "__main__":

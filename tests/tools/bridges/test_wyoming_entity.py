@@ -8,9 +8,9 @@ import time
 import pytest
 
 pytest.importorskip("wyoming")
+from bench.receivers import HttpReceiver
 from bridging import bridge
 from daemons import until
-from receivers import HttpReceiver
 from talkwire.errors import TalkwireError
 from talkwire_tools.bridges.wyoming import entity
 from talkwire_tools.bridges.wyoming.entity import SpeakerEntity

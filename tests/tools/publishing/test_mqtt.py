@@ -7,13 +7,15 @@ import subprocess
 import pytest
 
 pytest.importorskip("paho")
+from bench.receivers import MOSQUITTO, Mosquitto
 from daemons import Daemon, Program, heard, until
-from receivers import Mosquitto
 from talkwire.frames import EVENTS, Batch, Stream
 from talkwire.graph.config import find_config
 from talkwire_tools.publishing import outbox
 from talkwire_tools.publishing.mqtt import MqttNode
 from voices import line
+
+pytestmark = pytest.mark.skipif(not MOSQUITTO, reason="needs mosquitto")
 
 
 @pytest.fixture

@@ -2,8 +2,8 @@ import socket
 
 import pytest
 
+from bench.receivers import HttpReceiver
 from daemons import replayed, until
-from receivers import HttpReceiver
 from talkwire import Graph, Run
 from talkwire.errors import TalkwireError
 from talkwire.frames import EVENTS, Batch, Stream
