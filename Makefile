@@ -5,7 +5,7 @@ BIN := $(abspath $(VENV))/bin
 # Tests start hundreds of processes, each of which would otherwise compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint lowest soak bench docs peers
+.PHONY: demo test lint lowest soak integration bench-pipecat bench docs peers
 
 demo: $(VENV)/core.done
 	$(BIN)/talkwire demo
@@ -32,6 +32,28 @@ lowest: $(VENV)/test.done
 
 soak: $(VENV)/test.done
 	$(BIN)/pytest -m soak --timeout 3600 $(ARGS)
+
+# Home Assistant, mosquitto and pipecat themselves. Home Assistant reaches for other hosts, so they get only loopback.
+APART := $(abspath $(VENV))-integration
+integration: $(APART)/talkwire.done $(APART)/home-assistant.done
+	TALKWIRE_TEST_HOME_ASSISTANT=$(APART)/home-assistant/bin/python unshare --map-root-user --net \
+		sh -c 'ip link set lo up && exec "$$@"' - $(APART)/talkwire/bin/pytest tests/integration $(ARGS)
+
+bench-pipecat: $(APART)/talkwire.done
+	cd tools && $(APART)/talkwire/bin/python -m bench.pipecat_cost
+
+$(APART)/talkwire.done: pyproject.toml
+	$(PYTHON) -m venv $(APART)/talkwire
+	$(APART)/talkwire/bin/pip install --quiet --editable '.[integration]'
+	touch $@
+
+$(APART)/home-assistant.done: tests/integration/home-assistant.txt
+	micromamba create --quiet --yes --prefix $(APART)/python --channel conda-forge python=3.14 uv
+	$(APART)/python/bin/uv venv --quiet --clear --python $(APART)/python/bin/python $(basename $@)
+	$(APART)/python/bin/uv pip install --quiet --python $(basename $@) homeassistant==2026.12.4
+	$(APART)/python/bin/uv pip install --quiet --python $(basename $@) --requirement $< \
+		--constraint $(basename $@)/lib/python3.14/site-packages/homeassistant/package_constraints.txt
+	touch $@
 
 # Rewrites the figures in docs/. `make bench ARGS=codec` runs one benchmark.
 bench: peers $(VENV)/bench.done

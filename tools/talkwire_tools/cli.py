@@ -35,6 +35,7 @@ COMMANDS = {
     "monitor": "status",
     "keygen": "keygen",
     "wyoming": "bridges",
+    "enroll-satellite": "bridges",
     "audiosocket": "bridges",
 }
 
