@@ -1,4 +1,5 @@
 # ruff: noqa: F811
+import io
 import json
 import socket
 import struct
@@ -6,12 +7,15 @@ import time
 import uuid
 from contextlib import ExitStack
 
+import numpy as np
 import pytest
+import soundfile
 
 from bridging import bridge, until
 from daemons import Program, is_gone
 from daemons import until as wait_until
 from talkwire_nodes.audio.files import read_audio, to_pcm16
+from talkwire_tools.bridges.audiosocket import Pace
 from talkwire_tools.daemon import local_daemon
 from voices import demo_store, line, readers_store  # noqa: F401
 
@@ -106,6 +110,45 @@ def test_a_quiet_call_gets_silence_so_that_asterisk_keeps_it(exchange):
     with connection, connection.makefile("rb") as replies:
         assert replies.read(2 * 323) == 2 * frame(0x10, bytes(320))
     assert [event["type"] for event in events(exchange)] == ["start", "end"]
+
+
+def test_audio_that_is_not_what_its_label_says_is_reported_with_the_mend(exchange):
+    soundfile.write(coded := io.BytesIO(), line("Ada", 8000), 8000, "ULAW", format="RAW")
+    mu_law = [frame(0x10, coded.getvalue()[at : at + 160]) for at in range(0, coded.tell(), 160)]
+    (narrow, first), (wide, second) = dial(exchange), dial(exchange)
+    with first, second:
+        talk((first, mu_law), (second, audio_frames(line("Ada"), 0x10, 640)))
+    heard = events(exchange, 2)
+    for call, cause in ((narrow, "G.711"), (wide, "16000 Hz")):
+        (error,) = [event for event in heard if event["call"] == call and event["type"] == "error"]
+        assert cause in error["message"] and "/c(slin)" in error["message"]
+        assert named(heard, call) <= {None}
+    for event in heard:
+        assert event["type"] != "end" or event["time"] == pytest.approx(len(line("Ada")) / 16000, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("size", "every_s", "expected"),
+    [(320, 0.02, 0), (160, 0.01, 0), (640, 0.04, 0), (320, 0, 0), (320, 0.01, 0),
+     (160, 0.02, 8000), (20, 0.02, 1000), (480, 0.02, 24_000), (1920, 0.02, 96_000)],
+)  # fmt: skip
+def test_only_a_steady_wrong_pace_counts_whatever_the_network_does(size, every_s, expected):
+    rng = np.random.default_rng(0)
+    sent_s = np.cumsum(every_s + (rng.random(5000) < 0.01) * rng.uniform(0.1, 3, 5000))  # suppressed silence
+    delays_s = rng.exponential(0.005, 5000) + (rng.random(5000) < 0.002) * rng.uniform(0.1, 3, 5000)
+    pace = Pace()
+    found = [pace.wrong_bytes_per_s(size, at_s) for at_s in np.maximum.accumulate(sent_s + delays_s)]
+    assert next(filter(None, found), 0) == pytest.approx(expected, rel=0.05)
+
+
+def test_the_last_verdict_comes_though_the_phone_suppresses_silence(exchange):
+    call, connection = dial(exchange)
+    speech = line("Ben", 8000)[: 2 * 8000]
+    with connection:
+        talk((connection, audio_frames(speech)))
+        heard = [json.loads(text) for text in until(exchange.out, "speech_end")]
+    assert named(heard, call) == {"Ben"}
+    assert events(exchange)[-1]["time"] > heard[-1]["time"] > 1.9
 
 
 def test_what_is_not_a_call_is_dropped(exchange):

@@ -1,7 +1,9 @@
 """Asterisk's AudioSocket: a connection is a call; a frame is a kind, a big-endian length and a payload."""
 
 import asyncio
+import statistics
 import struct
+import time
 import uuid
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -17,8 +19,11 @@ _HANG_UP, _CALL_ID, _DTMF, _AUDIO, _ERROR = 0x00, 0x01, 0x03, 0x10, 0xFF
 _RATES = dict(enumerate((8000, 12000, 16000, 24000, 32000, 44100, 48000, 96000, 192000), _AUDIO))
 _ERROR_BITS = {1: "the caller hung up", 2: "it could not forward a frame", 4: "it ran out of memory"}
 _SILENCE = _HEADER.pack(_AUDIO, 320) + bytes(320)  # 20 ms at 8 kHz
+_BYTES_PER_S = 2 * _RATES[_AUDIO]
 _GREETING_S = 5
-_QUIET_S = 0.5
+_QUIET_S = 0.4
+_GROUP, _GROUPS = 10, 10
+"""The pace of a call is judged over this many groups of this many frames."""
 
 
 async def session(daemon: AsyncClient, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -30,7 +35,7 @@ async def session(daemon: AsyncClient, reader: asyncio.StreamReader, writer: asy
         note(f"dropped {writer.get_extra_info('peername')[0]}: an AudioSocket call begins with its UUID")
         return
     call = _Call(daemon, str(uuid.UUID(bytes=payload)))
-    keeper = asyncio.create_task(_keep_alive(call, writer))
+    keeper = asyncio.create_task(_fill_pauses(call, writer))
     try:
         async for kind, payload in frames:
             call.take(kind, payload)
@@ -50,31 +55,77 @@ async def _frames(reader: asyncio.StreamReader) -> AsyncIterator[tuple[int, byte
             yield kind, await reader.readexactly(size)
 
 
-async def _keep_alive(call: "_Call", writer: asyncio.StreamWriter) -> None:
-    """Asterisk ends a call after 2 s with no frame either way, as when a phone suppresses silence."""
+async def _fill_pauses(call: "_Call", writer: asyncio.StreamWriter) -> None:
+    """A phone that suppresses silence sends no frames, so both Asterisk and the daemon are sent silence.
+
+    Asterisk ends a call after 2 s with no frame either way, and only silence ends an utterance.
+    """
     with suppress(OSError):
         while True:
-            heard_s = call.heard_s
-            await asyncio.sleep(_QUIET_S)
-            if call.heard_s == heard_s:
+            await asyncio.sleep(_QUIET_S / 2)
+            if call.fill_pause():
                 writer.write(_SILENCE)
                 await writer.drain()
+
+
+class Pace:
+    """Finds audio that is not the 8 kHz PCM that its label says, by how fast its bytes come.
+
+    Asterisk gives that label to any codec for which it has none. A call runs in real time, so another
+    format shows as a steady, wrong pace. A backlog, a pause or a file sent at once is not steady.
+    """
+
+    def __init__(self) -> None:
+        self._frames = self._bytes = 0
+        self._since_s = 0.0
+        self._groups: list[tuple[int, float]] = []
+
+    def wrong_bytes_per_s(self, size: int, at_s: float) -> float | None:
+        """Note a frame of `size` bytes that came at `at_s`. Gives the pace once it is known to be wrong."""
+        self._frames, self._bytes = self._frames + 1, self._bytes + size
+        if self._frames % _GROUP:
+            return None
+        self._groups = [*self._groups[1 - _GROUPS :], (self._bytes, at_s - self._since_s)]
+        self._bytes, self._since_s = 0, at_s
+        usual_s = statistics.median(seconds for _, seconds in self._groups)
+        steady = [group for group in self._groups if abs(group[1] - usual_s) < 0.2 * usual_s]
+        if len(steady) < 0.8 * _GROUPS or usual_s < 0.015 * _GROUP:  # telephones send every 20 ms or more
+            return None
+        sizes, seconds = zip(*steady, strict=True)
+        pace = sum(sizes) / sum(seconds)
+        return None if 0.6 < pace / _BYTES_PER_S < 1.4 else pace
+
+
+def _mislabelled(bytes_per_s: float) -> str:
+    if bytes_per_s < _BYTES_PER_S:
+        likely = "the call's own codec, such as G.711"
+    else:
+        likely = f"PCM at {min(_RATES.values(), key=lambda rate: abs(2 * rate - bytes_per_s))} Hz"
+    return (
+        f"the audio is labelled as 8 kHz PCM, which has {_BYTES_PER_S} bytes a second, but has about "
+        f"{round(bytes_per_s, -2):.0f}, so it is probably {likely}; in the dialplan, end the channel's name "
+        "with /c(slin), as in AudioSocket/HOST:PORT/UUID/c(slin)"
+    )
 
 
 class _Call:
     """Prints a call's events, from `start` to `end`. A fault ends the naming, but never the call."""
 
     def __init__(self, daemon: AsyncClient, call_id: str) -> None:
-        self._id, self.heard_s = call_id, 0.0
+        self._id, self._time_s, self._rate = call_id, 0.0, 0
+        self._frame_at_s = self._counted_to_s = time.monotonic()
+        self._pace, self._wrong_pace = Pace(), 0.0
         self._relay = Relay(daemon, call_id, self._from_daemon, live=True)
         self._tell(type="start")
 
     def take(self, kind: int, payload: bytes) -> None:
         """Kinds that are not known are skipped, since the protocol gains new ones."""
         if rate := _RATES.get(kind):
-            samples = len(payload) // 2
-            self._relay.send(payload[: 2 * samples], rate)
-            self.heard_s += samples / rate
+            self._rate = rate
+            self._frame_at_s = self._counted_to_s = time.monotonic()
+            self._send(payload)
+            if kind == _AUDIO and not self._wrong_pace:
+                self._check_pace(len(payload))
         elif kind == _DTMF and payload:
             self._tell(type="dtmf", digit=payload[:1].decode("latin-1"))
         elif kind == _ERROR:
@@ -82,15 +133,39 @@ class _Call:
             causes = ", and ".join(cause for bit, cause in _ERROR_BITS.items() if code & bit)
             self._tell(type="error", code=code, message=f"Asterisk says: {causes or 'no known cause'}")
 
+    def fill_pause(self) -> bool:
+        """If no audio has come for a while, count the time since as silence. Says whether that was so."""
+        now_s = time.monotonic()
+        if now_s - self._frame_at_s < _QUIET_S:
+            return False
+        if self._rate:
+            pause_s, self._counted_to_s = now_s - self._counted_to_s, now_s
+            self._send(bytes(round(pause_s * (self._wrong_pace or 2 * self._rate))))
+        return True
+
     async def end(self) -> None:
         await self._relay.end()
         self._tell(type="end")
+
+    def _send(self, payload: bytes) -> None:
+        pcm = payload[: len(payload) // 2 * 2]
+        self._relay.send(pcm, self._rate)
+        self._time_s += len(pcm) / (self._wrong_pace or 2 * self._rate)
+
+    def _check_pace(self, size: int) -> None:
+        if pace := self._pace.wrong_bytes_per_s(size, self._frame_at_s):
+            self._wrong_pace, self._time_s = pace, self._time_s * _BYTES_PER_S / pace
+            note(f"call {self._id}: {_mislabelled(pace)}")
+            self._relay.close()
+            self._from_daemon(TalkwireError(_mislabelled(pace)))
 
     def _from_daemon(self, event: Event | TalkwireError) -> None:
         if isinstance(event, TalkwireError):
             self._tell(type="error", code=None, message=f"naming has stopped: {event}")
         elif event["type"] != "end":
+            if self._wrong_pace and "speaker" in event:
+                event = {**event, "speaker": None}
             self._tell(**event)
 
     def _tell(self, type: str, **fields: object) -> None:
-        result_json({"call": self._id, "type": type, "time": round(self.heard_s, 6), **fields})
+        result_json({"call": self._id, "type": type, "time": round(self._time_s, 6), **fields})
