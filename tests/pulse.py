@@ -26,6 +26,8 @@ from daemons import until
 RATE = 48_000
 ROOMS = ("mouth", "ear", "far_mouth", "far_ear")
 """The default input is the first, and the default output the second."""
+_PEAK = 0.4
+"""PulseAudio scales a room's response to this peak."""
 
 
 def missing():
@@ -69,6 +71,19 @@ class Pulse:
             stderr=subprocess.DEVNULL,
         )
         until(lambda: subprocess.run(["pactl", "info"], capture_output=True, check=False).returncode == 0)
+
+    def connect(self, loudspeaker, room, response):
+        """From now on, `room` hears what is played to `loudspeaker` through a `response` at RATE.
+
+        The server convolves it, so the echo's delay is as steady as in air. Call this before streams open.
+        """
+        path = self.folder / f"{loudspeaker}.wav"
+        assert np.abs(response).max() < _PEAK
+        inaudible = _PEAK * np.hanning(65) * (-1) ** np.arange(65)  # at 24 kHz; it keeps the scale as it is
+        soundfile.write(path, np.concatenate([response, inaudible]), RATE, "FLOAT")
+        options = [f"sink_name={loudspeaker}", f"sink_master={room}", f"hrir={path}"]
+        subprocess.run(["pactl", "unload-module", str(ROOMS.index(loudspeaker))], check=True)
+        subprocess.check_output(["pactl", "load-module", "module-virtual-surround-sink", *options])
 
     def unplug(self):
         """Every device goes, until `start`."""

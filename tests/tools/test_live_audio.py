@@ -2,7 +2,7 @@
 
 import json
 import signal
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import pytest
@@ -14,6 +14,7 @@ from pulse import RATE
 from talkwire_nodes.audio.jitter import JitterBuffer
 from talkwire_nodes.codec import Decoder, Encoder
 from talkwire_nodes.dsp.resample import Resampler
+from train.augment import room_response
 from voices import demo_store, json_lines, line  # noqa: F401
 
 # ruff: noqa: F811
@@ -77,19 +78,55 @@ def test_a_microphone_is_heard_through_the_codec_and_a_daemon(pulse, daemon, who
         assert '"best": "Ben"' in listener.finish()
 
 
-def test_the_intercom_carries_both_ways_at_once(pulse, daemon, who_came_through):
+@contextmanager
+def intercom(pulse, daemon, *settings):
+    """Yields the recorders of both loudspeakers."""
+    before = pulse.users("output")
     ends = {"door": ("mouth", "ear", "desk"), "desk": ("far_mouth", "far_ear", "door")}
     with ExitStack() as stack:
         for name, (mouth, ear, other) in ends.items():
             keys = f"send.name={name} listen.name={other} source.device={mouth} playback.device={ear}"
-            options = [part for key in keys.split() for part in ("--set", key)]
+            options = [part for key in (*keys.split(), *settings) for part in ("--set", key)]
             stack.enter_context(Program("run", "intercom", "--connect", daemon.url, *options))
-        until(lambda: pulse.users("output") == 2)
-        at_door, at_desk = (stack.enter_context(pulse.record(ear)) for ear in ("ear", "far_ear"))
+        until(lambda: pulse.users("output") == before + 2)
+        yield [stack.enter_context(pulse.record(ear)) for ear in ("ear", "far_ear")]
+
+
+def add_loudspeaker(pulse, loudspeaker, room):
+    """Its echo is as loud as its signal."""
+    response = room_response(np.random.default_rng(0), 0.3, 5)
+    pulse.connect(loudspeaker, room, Resampler(16_000, RATE)(np.pad(response, (48, 0))) * 16_000 / RATE)
+
+
+def test_the_intercom_carries_both_ways_at_once_with_headphones(pulse, daemon, who_came_through):
+    with intercom(pulse, daemon, "source.cancel_echo=false") as (at_door, at_desk):
         ada, ben = line("Ada", RATE), line("Ben", RATE)
         for player in [pulse.play("mouth", ada, RATE), pulse.play("far_mouth", ben, RATE)]:
             player.wait()
         assert (who_came_through(at_desk, ada), who_came_through(at_door, ben)) == ("Ada", "Ben")
+
+
+def test_the_intercom_is_safe_on_loudspeakers(pulse, daemon, who_came_through):
+    add_loudspeaker(pulse, "ear", "mouth")
+    add_loudspeaker(pulse, "far_ear", "far_mouth")
+    with intercom(pulse, daemon) as (at_door, at_desk):
+        ada = line("Ada", RATE)
+        pulse.play("mouth", ada, RATE).wait()
+        assert who_came_through(at_desk, ada) == "Ada"
+        assert at_door().std() < 0.2 * at_desk().std()
+
+
+def test_an_assistant_hears_its_user_and_not_the_replies_of_another_program(pulse, demo_store):
+    add_loudspeaker(pulse, "ear", "mouth")
+    with Program(
+        "run", "identify", "--speakers", demo_store, "--json", "--set", "source.loopback=ear"
+    ) as run:
+        until(lambda: pulse.users("input") == 2)
+        pulse.play("ear", np.tile(line("Ben", RATE), 2), RATE).wait()
+        pulse.play("mouth", np.pad(line("Ada", RATE), RATE // 2), RATE).wait()
+        run.process.send_signal(signal.SIGINT)
+        events = [json.loads(text) for text in run.finish().splitlines()]
+    assert {event.get("speaker") for event in events} == {None, "Ada"}
 
 
 @pytest.mark.parametrize(("device_rate", "coded_rate"), [(48_000, 8000), (44_100, 8000), (48_000, 16_000)])

@@ -23,6 +23,8 @@ from talkwire_tools import demo_audio
 RATE, SECONDS, SETTLING_S, TARGET_MS = 48_000, 20, 3, 60
 BLOCK, PIECE, LONGEST = RATE // 100, RATE // 10, RATE // 2
 STREAM = {"samplerate": RATE, "blocksize": BLOCK, "channels": 2, "latency": 0.03}
+CANCELLER_TARGET_MS = 15
+_HANDS_FREE, _HEADPHONES = "`run intercom` at both ends", "`run intercom` at both ends, `cancel_echo=false`"
 sys.path.append(str(ROOT / "tests"))
 pulse, daemons = import_module("pulse"), import_module("daemons")
 
@@ -63,7 +65,7 @@ def _delays_ms(server: Any, speech: Floats) -> np.ndarray:
 
 
 @contextmanager
-def _talkwire(*arguments: str, until: str = "") -> Iterator[str]:
+def talkwire(*arguments: str, until: str = "") -> Iterator[str]:
     """Yields the line of its stderr that holds `until`."""
     command = [sys.executable, "-m", "talkwire_tools", *arguments]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
@@ -100,13 +102,15 @@ def _devices_ms(server: Any, speech: Floats) -> float:
 def _paths(url: str) -> dict[str, list[str]]:
     listen, send = f"listen a --wait --play --connect {url}", f"send --mic --name a --connect {url}"
     intercom = f"run intercom --connect {url} --set send.name={{}} --set listen.name={{}} --set {{}}"
+    ends = [
+        intercom.format("b", "c", "playback.device=far_ear"),
+        intercom.format("c", "b", "source.device=far_mouth"),
+    ]
     return {
-        "`run codec-loop`": ["run codec-loop"],
+        "`run codec-loop`, `cancel_echo=false`": ["run codec-loop --set source.cancel_echo=false"],
         "`send --mic --bitrate 16`, daemon, `listen --play`": [listen, f"{send} --bitrate 16"],
-        "`run intercom` at both ends": [
-            intercom.format("b", "c", "playback.device=far_ear"),
-            intercom.format("c", "b", "source.device=far_mouth"),
-        ],
+        _HEADPHONES: [f"{end} --set source.cancel_echo=false" for end in ends],
+        _HANDS_FREE: ends,
     }
 
 
@@ -117,11 +121,11 @@ def main() -> None:
     with pulse.virtual_devices() as server:
         os.environ |= dict.fromkeys(("XDG_DATA_HOME", "XDG_CONFIG_HOME"), str(server.folder))
         devices_ms = _devices_ms(server, speech)
-        with _talkwire("run", "server", "--bind", "tcp://127.0.0.1:*", until="listening on") as line:
+        with talkwire("run", "server", "--bind", "tcp://127.0.0.1:*", until="listening on") as line:
             for name, commands in _paths(line.split()[-1]).items():
                 with ExitStack() as running:
                     for command in commands:
-                        running.enter_context(_talkwire(*command.split()))
+                        running.enter_context(talkwire(*command.split()))
                     daemons.until(lambda: server.users("output"))
                     time.sleep(2)
                     results[name] = _delays_ms(server, speech)
@@ -136,8 +140,10 @@ def main() -> None:
         for name, ms in results.items()
     ]
     header = ("path", "median", "95th percentile", "median less the devices", "pieces matched")
-    devices = f"The devices alone take {devices_ms:.0f} ms. Measured on {hardware()}."
-    publish("audio.md", "delay", f"{table(header, rows)}\n\n{devices}")
+    added_ms = np.nanmedian(results[_HANDS_FREE]) - np.nanmedian(results[_HEADPHONES])
+    added = against(added_ms, CANCELLER_TARGET_MS, " ms", 0, at_most=True)
+    devices = f"The devices alone take {devices_ms:.0f} ms, and echo cancellation adds {added}."
+    publish("audio.md", "delay", f"{table(header, rows)}\n\n{devices} Measured on {hardware()}.")
 
 
 if __name__ == "__main__":

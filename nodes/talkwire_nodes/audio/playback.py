@@ -10,7 +10,7 @@ from msgspec import Meta
 from talkwire import node
 from talkwire.errors import TalkwireError
 from talkwire.frames import AUDIO, Block, Floats, Stream
-from talkwire_nodes.audio import devices
+from talkwire_nodes.audio import devices, echo_reference
 from talkwire_nodes.audio.jitter import JitterBuffer
 from talkwire_nodes.dsp.resample import Resampler
 
@@ -79,7 +79,9 @@ class PlaybackNode(node.Node):
         self._called_s = time.monotonic()
 
     def _fill(self, frames: Floats, _: bool) -> None:
-        frames[:] = np.clip(self._buffer.pull(len(frames)), -1, 1)[:, None]
+        samples = np.clip(self._buffer.pull(len(frames)), -1, 1)
+        frames[:] = samples[:, None]
+        echo_reference.announce(self._connection, samples)
         self._called_s = time.monotonic()
 
     def _has_stopped(self) -> bool:
