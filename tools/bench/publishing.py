@@ -31,7 +31,7 @@ def replay_ms(store: Store, file: Path, nodes: dict[str, Any]) -> float:
     tables = load_graph("identify", store.path, {"type": "file", "path": str(file)}).tables
     times = []
     for _ in range(REPEATS):
-        with Run(Graph(tables | {"nodes": tables["nodes"] | nodes})) as run:
+        with Run(Graph({**tables, "nodes": tables["nodes"] | nodes})) as run:
             began = time.perf_counter()
             times += [time.perf_counter() - began for event in run.events() if event["type"] == "end"]
     return 1000 * min(times)

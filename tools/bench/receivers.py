@@ -1,4 +1,4 @@
-"""Receivers of events on loopback, for tests and benchmarks: mosquitto with a subscriber, and an HTTP server."""
+"""Receivers of events on loopback, for tests and benchmarks: mosquitto, and an HTTP server."""
 
 import getpass
 import json

@@ -37,7 +37,7 @@ class Poster:
             raise TalkwireError("it gave no answer in time") from None
         except urllib3.exceptions.HTTPError as error:
             raise TalkwireError(f"the connection failed ({error})") from None
-        if not reply.isclosed():
+        if not reply.closed:  # the rest of a long reply would be read as the next
             reply.close()
         reply.release_conn()
         if not 200 <= reply.status < 300:

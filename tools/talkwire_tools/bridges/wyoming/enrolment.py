@@ -6,9 +6,10 @@ from talkwire.client.blocking import Client
 from talkwire.errors import TalkwireError
 from talkwire.frames import Block, Event, Floats, Format
 from talkwire.protocol import ENROL_RATE
+from talkwire.sourced_audio import SourcedAudio
 from talkwire_nodes.audio.files import to_pcm16
 from talkwire_nodes.audio.samples import recording
-from talkwire_nodes.speaker.store.enrol import inspect
+from talkwire_nodes.speaker.store.inspection import Unusable, inspect
 from talkwire_tools.bridges.wyoming.command import STREAM
 from talkwire_tools.bridges.wyoming.main_voice import main_voice
 from talkwire_tools.terminal import note
@@ -18,20 +19,19 @@ PATIENCE_S = 120
 """For each command. An enrolment that was forgotten must not take whoever talks next."""
 
 
-def record_commands(client: Client, name: str, wanted_s: float, force: bool) -> list[Floats]:
+def record_commands(client: Client, name: str, wanted_s: float, force: bool) -> list[SourcedAudio]:
     """A clip of each command's main voice, until there is enough speech. Others' commands are left out."""
     clips, heard_s = [], 0.0
     while heard_s < wanted_s:
         samples, turns = _next_command(client, f"{heard_s:.0f} of {wanted_s:g} s so far; say a long sentence")
         speaker, _ = main_speaker(turns)
-        speech_s, fault = inspect("standard", samples, force)
-        if speaker not in (None, name) and not force:
-            fault = f"it sounds like {speaker}; if it is always {name}, begin again with --force"
-        if fault:
-            note(f"left out a command, as {fault}")
-        else:
-            clips.append(samples)
-            heard_s += speech_s
+        try:
+            if speaker not in (None, name) and not force:
+                raise Unusable(f"it sounds like {speaker}; if it was {name}, try again or add --force")
+            heard_s += inspect("standard", samples, force).speech_s
+            clips.append(SourcedAudio(samples, f"stream {STREAM}"))
+        except Unusable as reason:
+            note(f"left out a command, as {reason}")
     return clips
 
 
