@@ -2,7 +2,8 @@
 
 Run `python -m train.speaker.enrolment AUDIO.npy` after the standard profile's parameters have changed. Each
 threshold belongs just beyond the honest rows of its table. Common Voice gives some ids to several people, so
-it only supplies pairs of different people.
+it only supplies pairs of different people. With `corrections` after the path, it prints instead what a
+correction does for those speakers, by which `LENGTH_POWER` is chosen.
 """
 
 import itertools
@@ -13,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
+from bench import corrections
 from bench.enrolment import by_telephone, call, elsewhere
 from bench.report import table
 from talkwire.frames import Floats
@@ -42,6 +44,11 @@ Found = defaultdict[tuple[str, str], list[float]]
 
 def _prints(samples: Floats) -> Floats:
     return voiceprints([speech_terms(samples)])
+
+
+def _turns(samples: Floats) -> list[Floats]:
+    size = corrections.TURN_S * RATE
+    return [samples[at : at + size] for at in range(0, len(samples) - size + 1, size)]
 
 
 def one_voice(found: Found, takes: Sequence[Floats]) -> None:
@@ -74,11 +81,13 @@ def other_days(found: Found, firsts: Sequence[Floats], laters: Sequence[Floats])
             *(("another person", laters[number - step]) for step in range(1, 1 + _OTHERS)),
         ]
         for kind, take in takes:
-            found["SAME_PERSON_ODDS", kind] += identify(model, take).scores.values()
+            found["SAME_PERSON_ODDS", f"a take, {kind}"] += identify(model, take).scores.values()
+            for turn in _turns(take):
+                found["SAME_PERSON_ODDS", f"a turn, {kind}"] += identify(model, turn).scores.values()
         found["TWIN", "another day"].append(likeness(pooled(_prints(first)), pooled(_prints(later))))
 
 
-def main(path: Path) -> None:
+def main(path: Path, of_corrections: bool) -> None:
     audio, corpora = Archive(path), defaultdict(list)
     found: Found = defaultdict(list)
 
@@ -87,12 +96,19 @@ def main(path: Path) -> None:
 
     for (corpus, _), sessions in speakers.held_back(audio, "calibration").items():
         corpora[corpus].append(sessions)
+    readers = corpora["librispeech"]
+    if of_corrections:
+        enrolled = [
+            corrections.Speaker([take(own[0], _FIRST_S)], _turns(take(own[1], _FIRST_S))) for own in readers
+        ]
+        strangers = [turn for own in corpora["commonvoice"] for turn in _turns(take(own[0], _LATER_S))[:2]]
+        print(corrections.effects([one for one in enrolled if one.turns], strangers))
+        return
     for corpus in ("librispeech", "speechocean", "commonvoice"):
         takes = [take(own[0], _FIRST_S if corpus == "commonvoice" else _LONG_S) for own in corpora[corpus]]
         twins(found, corpus, takes)
         if corpus != "commonvoice":
             one_voice(found, takes)
-    readers = corpora["librispeech"]
     other_days(
         found, [take(own[0], _FIRST_S) for own in readers], [take(own[1], _LATER_S) for own in readers]
     )
@@ -107,4 +123,4 @@ def main(path: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), sys.argv[2:] == ["corrections"])
