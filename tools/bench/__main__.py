@@ -6,6 +6,7 @@ import sys
 
 NAMES = (
     *("gvq_paper", "codec_paper", "vad", "speakers", "other_days", "enrolment", "conversations", "codec"),
+    *("corrections", "store_speed"),
     *("front_end_speed", "scoring_speed", "speaker_speed", "codec_speed", "graph_speed", "startup", "live"),
     *("committee", "delay", "echo", "thin_link", "wyoming_delay"),
     *("main_voice", "publishing"),

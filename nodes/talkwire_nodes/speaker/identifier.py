@@ -24,7 +24,7 @@ class Identifier:
             chunk after it is complete.
         rate: The audio's sample rate in Hz.
         channels: The number of channels that bytes interleave. Arrays show their own.
-        threshold: The confidence from which a speaker is named, from 0 to 1. By default the model's own.
+        threshold: The confidence from which a speaker is named, from 0 to 1. By default the store's.
 
     Raises:
         TalkwireError: If the store is empty or cannot be read, or an argument is not as described.

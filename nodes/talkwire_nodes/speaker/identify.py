@@ -22,7 +22,7 @@ def identify(
         speakers: A store, or its `model()`. For many recordings, give the model, which is then loaded once.
         audio: The path of an audio file; 16-bit little-endian mono PCM as bytes; an array of integers or
             floats, of shape [n] or [n, channels]; or any iterable of such bytes or arrays, in order.
-        threshold: The confidence from which a speaker is named, from 0 to 1. By default the model's own.
+        threshold: The confidence from which a speaker is named, from 0 to 1. By default the store's.
         rate: The sample rate in Hz, unless `audio` is a file.
 
     Raises:

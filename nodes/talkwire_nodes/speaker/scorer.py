@@ -31,7 +31,7 @@ class ScorerNode(node.BatchNode):
         profile: Profile = "standard"
         """The profile of the features, which must be the store's. The command line fills it in."""
         threshold: Annotated[float, Meta(ge=0, le=1)] | None = None
-        """The confidence from which a speaker is named. Unless set, the profile's own."""
+        """The confidence from which a speaker is named. Unless set, the store's."""
 
     inputs = {"features": FEATURES.at(RATE)}
     outputs = {"events": EVENTS.at(RATE)}
