@@ -1,0 +1,1 @@
+"""`talkwire web`: HTTP, WebSocket, telephone calls and one page, in front of a daemon."""

@@ -1,0 +1,1 @@
+"""Copies of telephone calls, as each platform sends them over WebSocket."""
