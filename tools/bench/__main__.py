@@ -9,7 +9,7 @@ NAMES = (
     *("corrections", "store_speed"),
     *("front_end_speed", "scoring_speed", "speaker_speed", "codec_speed", "graph_speed", "startup", "live"),
     *("committee", "delay", "echo", "thin_link", "wyoming_delay"),
-    *("main_voice", "publishing"),
+    *("main_voice", "publishing", "web"),
 )
 
 

@@ -37,6 +37,7 @@ COMMANDS = {
     "wyoming": "bridges",
     "enroll-satellite": "bridges",
     "audiosocket": "bridges",
+    "web": "web",
 }
 
 
