@@ -50,6 +50,7 @@ def _end(child: ChildProcess) -> None:
 
 def _carry_out(path: str | None, request: p.StoreRequest, clips: list[SourcedAudio]) -> Any:
     from talkwire_nodes.speaker.store import Store
+    from talkwire_tools import analysis
 
     store = Store(path)
     match request:
@@ -57,6 +58,10 @@ def _carry_out(path: str | None, request: p.StoreRequest, clips: list[SourcedAud
             return store.speakers()
         case p.Enroll(_, name, replace, force):
             return store.enroll({name: clips}, replace=replace, force=force)[0]
+        case p.Identify(_, threshold):
+            return analysis.identified(analysis.of_clips(clips), store.model(), threshold)
+        case p.Diarize(_, voices, threshold):
+            return analysis.diarized(analysis.of_clips(clips), store.model(), threshold, voices)
         case p.Remove(_, name):
             store.remove(name)
         case p.Rename(_, name, to):

@@ -94,7 +94,29 @@ class AsyncClient:
         rate: int = p.ENROL_RATE,
     ) -> dict[str, Any]:
         """Add `clips`, paths or arrays at `rate` Hz, to `name`. `replace` and `force` as in `Client`."""
-        outcome = await asyncio.to_thread(self._core.enroll, name, clips, replace, force, rate)
+        return await self._upload(p.Enroll, clips, rate, name=name, replace=replace, force=force)
+
+    async def identify(
+        self, audio: Clip, threshold: float | None = None, *, rate: int = p.ENROL_RATE
+    ) -> dict[str, Any]:
+        """The verdict on `audio`, a path or an array at `rate` Hz. `threshold` as in `Client`."""
+        return await self._upload(p.Identify, [audio], rate, threshold=threshold)
+
+    async def diarize(
+        self,
+        audio: Clip | Iterable[Clip],
+        voices: int | None = None,
+        threshold: float | None = None,
+        *,
+        rate: int = p.ENROL_RATE,
+    ) -> dict[str, Any]:
+        """Who spoke when in `audio`. `voices`, `threshold` and `rate` as in `Client`."""
+        return await self._upload(p.Diarize, audio, rate, voices=voices, threshold=threshold)
+
+    async def _upload(
+        self, kind: type[p.ClipsRequest], clips: Clip | Iterable[Clip], rate: int, **fields: Any
+    ) -> dict[str, Any]:
+        outcome = await asyncio.to_thread(self._core.upload, kind, clips, rate, **fields)
         return await asyncio.wrap_future(outcome)
 
     async def enroll_stream(

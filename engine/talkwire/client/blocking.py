@@ -124,7 +124,37 @@ class Client:
             force: Take audio that is clipped, or that sounds like another speaker.
             rate: Of the arrays and bytes, in Hz. A file has its own.
         """
-        return self._core.enroll(name, clips, replace, force, rate).result()
+        return self._core.upload(p.Enroll, clips, rate, name=name, replace=replace, force=force).result()
+
+    def identify(
+        self, audio: Clip, threshold: float | None = None, *, rate: int = p.ENROL_RATE
+    ) -> dict[str, Any]:
+        """The fields of `talkwire.identify`'s verdict on up to 20 minutes of audio, by the daemon's speakers.
+
+        Args:
+            audio: A path, or an array as for `enroll`.
+            threshold: The confidence from which a speaker is named. By default the store's own.
+            rate: Of an array, in Hz.
+        """
+        return self._core.upload(p.Identify, [audio], rate, threshold=threshold).result()
+
+    def diarize(
+        self,
+        audio: Clip | Iterable[Clip],
+        voices: int | None = None,
+        threshold: float | None = None,
+        *,
+        rate: int = p.ENROL_RATE,
+    ) -> dict[str, Any]:
+        """The `turns` of up to 20 minutes of audio, a verdict on each of its `voices`, and `audio_s`.
+
+        Args:
+            audio: A path or an array, whose channels are mixed, or a list of the two channels of a call.
+            voices: How many people talk. By default that is found from the audio.
+            threshold: The confidence from which a speaker is named. By default the store's own.
+            rate: Of arrays, in Hz.
+        """
+        return self._core.upload(p.Diarize, audio, rate, voices=voices, threshold=threshold).result()
 
     def enroll_stream(
         self,

@@ -115,11 +115,11 @@ class Core:
         request = _checked(kind, fields)
         return _Call(self.connection(), [request]).outcome
 
-    def enroll(
-        self, name: str, clips: Clip | Iterable[Clip], replace: bool, force: bool, rate: int
+    def upload(
+        self, kind: type[p.ClipsRequest], clips: Clip | Iterable[Clip], rate: int, **fields: Any
     ) -> Future[Any]:
         """Unlike the others, this takes time: it reads and converts the clips before it returns."""
-        request = _checked(p.Enroll, {"name": name, "replace": replace, "force": force})
+        request = _checked(kind, fields)
         uploads = [
             p.Clip(
                 0,

@@ -33,6 +33,7 @@ Receive = Literal["pcm16", "packets", "as_sent"]
 Rate = Annotated[int, Meta(ge=RATES[0], le=RATES[-1])]
 Word = Annotated[str, Meta(max_length=32)]
 Coding = Annotated[dict[Word, bool | int | Word | None], Meta(max_length=16)]
+Confidence = Annotated[float, Meta(ge=0, le=1)]
 Timestamp = Annotated[float, Meta(ge=0, le=1 << 36)]
 WireBlock = tuple[Id, Position, bytes | list[bytes]]
 ITEMS_PER_FRAME = {"pcm16": 2, "float32": 4, "packets": 1}
@@ -108,6 +109,17 @@ class Enroll(Request):
     force: bool = False
 
 
+class Identify(Request):
+    id: Id
+    threshold: Confidence | None = None
+
+
+class Diarize(Request):
+    id: Id
+    voices: Annotated[int, Meta(ge=1)] | None = None
+    threshold: Confidence | None = None
+
+
 class Remove(Request):
     id: Id
     name: str
@@ -143,7 +155,7 @@ class Threshold(Request):
 
 class SetThreshold(Request, tag="set_threshold"):
     id: Id
-    threshold: Annotated[float, Meta(ge=0, le=1)] | None
+    threshold: Confidence | None
 
 
 class Ping(Message):
@@ -202,7 +214,11 @@ class Refusal(Message, tag="refused"):
     id: int | None = None
 
 
-StoreRequest = Speakers | Enroll | Remove | Rename | Clips | RemoveClip | Merge | Threshold | SetThreshold
+ClipsRequest = Enroll | Identify | Diarize
+"""Those that follow `Clip` messages with the same id."""
+StoreRequest = (
+    Speakers | ClipsRequest | Remove | Rename | Clips | RemoveClip | Merge | Threshold | SetThreshold
+)
 FromClient = Hello | Open | Blocks | End | Listen | Heard | Status | Clip | StoreRequest | Ping | Bye
 FromDaemon = Welcome | Opened | Listening | Audio | Update | Recover | Reply | Refusal | Ping | Bye
 encode = msgspec.msgpack.encode

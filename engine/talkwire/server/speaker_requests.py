@@ -53,7 +53,7 @@ class SpeakerRequests:
         if isinstance(message, p.Clip):
             self._add_clip(session, message)
             return
-        upload = self._uploads.pop(session, None) if isinstance(message, p.Enroll) else None
+        upload = self._uploads.pop(session, None) if isinstance(message, p.ClipsRequest) else None
         if upload and upload.refused and upload.id == message.id:
             return
         self._check_room()
