@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from daemons import Daemon, Peer, Program, heard, talk, until
-from stores import names
-from talkwire import AsyncClient, Refused, Store, TalkwireError, identify, read_audio
+from stores import names, sql
+from talkwire import AsyncClient, Encoder, Refused, Store, TalkwireError, identify, read_audio
 from talkwire.client import stream_speech
 from talkwire_tools import demo_audio
 from voices import ENROLMENT, json_lines, line
@@ -89,6 +89,13 @@ def test_a_voice_of_a_diarised_recording_is_enrolled_by_its_number_and_found_els
     assert Store(mine[1]).clips("Guest")[0]["source"].endswith("conversation.opus, voice 2")
 
 
+def test_a_voice_is_enrolled_in_a_store_whose_model_is_out_of_date(talkwire, demo_store, tmp_path):
+    store = Store(shutil.copy(demo_store, tmp_path))
+    sql(store, "UPDATE settings SET model_version = 1")
+    arguments = ("enroll", "Guest", CLEO, "--voice", 1, "--speakers", store.path)
+    assert talkwire(*arguments).stderr.count("again from their audio") == 1 and "Guest" in names(store)
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
@@ -136,6 +143,16 @@ def test_a_live_stream_is_enrolled_with_asyncio_until_it_ends(served, store):
     told, report, clips = asyncio.run(main())
     assert told == sorted(told) and told[0] == (0, 60) and 5 < told[-1][0] < 8
     assert report["wanted_s"] > 5 and clips == store.clips("Cleo")
+
+
+def test_a_coded_stream_is_enrolled_from_the_middle_of_an_utterance(store, client):
+    encoder = Encoder(8000)
+    packets = encoder.process(read_audio(CLEO, 8000))
+    sender = client.open("phone", 8000, coding=encoder.coding.format.detail)
+    sender.send(packets[:150])
+    until(lambda: sender.acknowledged == 150 * 80)
+    client.enroll_stream("Cleo", "phone", 6, progress=lambda s, _: s or sender.send(packets[150:1200]))
+    assert identify(store, line("Cleo", 8000), rate=8000).speaker == "Cleo"
 
 
 def test_a_quiet_or_missing_stream_enrols_nobody(store, client, monkeypatch):

@@ -22,6 +22,7 @@ from train import augment
 
 _PAIRINGS = 2  # others with whom each person is mixed up
 _TURNS, _TURN_S = 6, (2, 6)
+_TURN = slice(RATE // 2, 7 * RATE // 2)
 _NEW = "newcomer"
 
 
@@ -67,6 +68,7 @@ def attempts(people: Sequence[Person]) -> Iterator[Attempt]:
         yield Attempt("Another day's take, added", True, name, later)
         yield Attempt("The same by telephone", True, name, [phoned])
         yield Attempt("The same by another microphone, across a room", True, name, [moved])
+        yield Attempt("One 3 s turn from across the room, added", True, name, [moved[_TURN]])
         yield Attempt("Two days' takes at once, one by telephone", True, _NEW, [*first, phoned], alone=True)
         yield Attempt(
             "The enrolled recording under a second name", False, _NEW, [first[0][RATE:], *first[1:]]
@@ -77,6 +79,9 @@ def attempts(people: Sequence[Person]) -> Iterator[Attempt]:
             stereo = call(rng, first, other.first)
             talk = stereo.sum(1)
             yield Attempt("Another person's take, added", False, name, other.later)
+            yield Attempt(
+                "One 3 s turn of another person, added", False, name, [np.concatenate(other.later)[_TURN]]
+            )
             yield Attempt("Two people's files as one person", False, _NEW, first + other.first, alone=True)
             yield Attempt("A conversation", False, _NEW, [talk], alone=True)
             yield Attempt("A conversation by telephone", False, _NEW, [by_telephone(rng, talk)], alone=True)

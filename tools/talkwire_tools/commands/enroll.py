@@ -83,6 +83,8 @@ def enroll(
         )
     if (connect or stream is not None) and (profile or encoder):
         raise TalkwireError("a daemon's profile is changed on its own machine, with `speakers retrain`")
+    if stream is not None and speakers:
+        raise TalkwireError("a stream is enrolled in its daemon's store; give --connect, not --speakers")
     if wait and stream is None:
         raise TalkwireError("--wait is only for --stream")
     _check_part(files or [], start, seconds, voice, voices, is_live=mic or stream is not None)
@@ -94,12 +96,13 @@ def enroll(
             name: [file for path in files or () for file in (audio_files(path) if path.is_dir() else [path])]
         }
 
-    def read(path: Path) -> "SourcedAudio":
-        if voice is None:
-            return read_clip(path, channel, rate, force, Span(start or 0, seconds))
-        return read_voice(path, voice, voices, Store(speakers), channel, rate)
-
-    recordings = Recordings(paths, read)
+    if voice is None:
+        span = Span(start or 0, seconds)
+        recordings = Recordings(paths, lambda path: read_clip(path, channel, rate, force, span))
+    else:  # now, since loading the store's model may write to it, which the enrolment would not allow
+        [[file]] = paths.values()
+        speech = read_voice(file, voice, voices, Store(speakers), channel, rate)
+        recordings = Recordings(paths, lambda path: speech)
 
     def refused(error: TalkwireError) -> None:
         note(error)

@@ -165,7 +165,10 @@ def retrain(profile: ProfileOption = None, encoder: Encoder = None, store: Speak
     roster = Store(store)
     with progress("training") as advance:
         roster.retrain(profile, advance, **model_options(encoder))
-    result(f"retrained {len(roster.speakers())} for the {roster.profile} profile")
+    if count := len(roster.speakers()):
+        result(f"retrained {count} for the {roster.profile} profile")
+    else:
+        result(f"nobody is enrolled in {roster.path}, which now has the {roster.profile} profile")
     if (profile or encoder) and (saved := roster.threshold()["saved"]) is not None:
         note(f"the saved threshold of {saved:g} still applies; check it with `talkwire evaluate`")
 

@@ -233,12 +233,14 @@ class Store:
         """Train everybody afresh from their audio.
 
         Args:
-            profile: The profile to train for. Unless set, the store keeps its own.
+            profile: The profile to train for. Unless set, the store keeps its own. If it is set, the store
+                may be empty or missing, and then has that profile for diarising and for later enrolments.
             progress: Told the steps done and the steps in all.
             options: Those of the profile, such as the committee's `encoder`.
         """
         _check_callbacks(progress)
-        self.require_speakers()
+        if profile is None:
+            self.require_speakers()
         with transaction(self.path, write=True) as tables:
             training.train_and_save(tables, training.recipe_for(tables, profile, options), None, progress)
 

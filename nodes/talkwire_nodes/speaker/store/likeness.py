@@ -23,7 +23,7 @@ from talkwire_nodes.speaker.standard import StandardModel
 
 LEAST_SECONDS = 2
 """Of speech, below which a voice is not compared with another."""
-_STEPS_PER_SECOND = 8
+_STEPS_PER_SECOND = 4
 _MINOR_SECONDS, _MINOR_SHARE = 3, 0.1  # the least of a second voice; less may be a cough or a laugh
 _MOST_SECONDS = 240  # that are compared each with each
 _ROUNDS = 4
@@ -57,7 +57,7 @@ def marked_blocks(profile: Profile, blocks: Iterable[Floats]) -> Iterator[Floats
 
 
 def marked_terms(marked: Iterable[Floats]) -> Floats:
-    """[steps, size]: for each eighth of a second of a clip's speech, its part of the voiceprint."""
+    """[steps, size]: for each quarter of a second of a clip's speech, its part of the voiceprint."""
     model = _nobody()
     features, size = model.features(), round(RATE / model.hop / _STEPS_PER_SECOND)
     held = np.empty((0, model.width), np.float32)[:, model.voiceprint]

@@ -7,7 +7,7 @@ from tempfile import SpooledTemporaryFile
 
 from talkwire.errors import TalkwireError
 
-_IN_MEMORY_BYTES = 1 << 22
+_IN_MEMORY_BYTES = 1 << 21
 
 
 class Staging:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from stores import names, same_model, sql
+from talkwire.errors import TalkwireError
 from talkwire_nodes.speaker.identify import identify
 from talkwire_nodes.speaker.store import Store, excerpts
 from talkwire_nodes.speaker.store.file import transaction
@@ -67,3 +68,12 @@ def test_long_audio_is_sampled_without_its_silence_and_is_stored_whole(store, vo
     assert identify(store.model(), turns["Cleo"]).speaker == "Cleo"
     [(_, [kept])] = store.voices(["Cleo"])
     assert np.abs(kept - long).max() < 1e-4 and list(store.path.parent.iterdir()) == [store.path]
+
+
+def test_a_profile_can_be_chosen_before_anybody_is_enrolled(tmp_path, voices):
+    store = Store(tmp_path / "new.db")
+    with pytest.raises(TalkwireError, match="nobody is enrolled"):
+        store.retrain()
+    store.retrain("paper")
+    store.enroll({"Ada": voices["Ada"][:100_000]})
+    assert store.model().profile == "paper"
