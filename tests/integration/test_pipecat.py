@@ -130,3 +130,8 @@ def test_a_streaming_service_s_transcriptions_are_named_in_mid_speech_at_any_rat
 def test_a_transcription_that_comes_after_the_next_speaker_does_not_get_that_name(demo_store):
     script = audio(line("Cleo")), [STOP()], audio(line("Ada")), [STOP()], final(), final(finalized=True)
     assert tags(demo_store, *script) == [None, "Ada"]
+
+
+def test_the_last_name_does_not_outlast_a_failure(demo_store):
+    unusable = frames.InputAudioRawFrame(bytes(64), 1, 1)
+    assert tags(demo_store, audio(line("Ada")), [STOP()], final(), [unusable], final()) == ["Ada", None]

@@ -13,6 +13,7 @@ from pipecat.frames.frames import (
 )
 from pipecat.processors.frame_processor import FrameDirection, FrameProcessor
 
+from talkwire.errors import TalkwireError
 from talkwire.frames import Event
 from talkwire_nodes.dsp import RATE
 from talkwire_nodes.speaker.identifier import Identifier
@@ -62,15 +63,20 @@ class SpeakerTagger(FrameProcessor):
             frame.text = self._form.fill(frame.text, speaker)
         await self.push_frame(frame, direction)
         if isinstance(frame, InputAudioRawFrame | VADUserStoppedSpeakingFrame):
-            for event in await asyncio.wrap_future(self._thread.submit(self._identify, frame)):
-                self._follow(event)
+            try:
+                for event in await asyncio.wrap_future(self._thread.submit(self._identify, frame)):
+                    self._follow(event)
+            except TalkwireError:  # pipecat reports it and goes on, which must not be with the last name
+                self._turns, self._waiting, self._last = {}, [], None
+                raise
 
     def _identify(self, frame: InputAudioRawFrame | VADUserStoppedSpeakingFrame) -> list[Event]:
         if isinstance(frame, VADUserStoppedSpeakingFrame):
             return self._identifier.flush()
         if (frame.sample_rate, frame.num_channels) != self._format:
-            rate, channels = self._format = frame.sample_rate, frame.num_channels
+            rate, channels = frame.sample_rate, frame.num_channels
             self._identifier = Identifier(self._speakers, rate, channels=channels, threshold=self._threshold)
+            self._format = rate, channels
         return self._identifier.process(frame.audio)
 
     def _follow(self, event: Event) -> None:

@@ -87,6 +87,13 @@ def test_a_refusal_or_redirect_is_counted_and_the_receiver_is_told_later(receive
     assert [(path, body["undelivered"]) for path, _, body in receiver.posts] == [("/", 0), ("/", 1), ("/", 2)]
 
 
+def test_an_event_that_is_not_json_costs_only_itself(receiver):
+    node = node_given(0, url=receiver.url)
+    node.process("events", Batch.one(0, 0, [{"type": "tick", "time": time} for time in (b"", 1)]))
+    node.close()
+    assert [(body["time"], body["undelivered"]) for body in receiver.bodies] == [(1, 1)]
+
+
 def test_the_oldest_events_make_room_and_old_ones_are_not_sent(receiver, monkeypatch):
     monkeypatch.setattr(outbox, "MAX_WAITING", 3)
     receiver.answering.clear()

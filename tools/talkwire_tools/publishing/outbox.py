@@ -81,6 +81,6 @@ class Outbox:
             return f"it is more than {MAX_AGE_S:g} s behind"
         try:
             self._deliver(event | {"undelivered": self.undelivered}, patience_s)
-        except TalkwireError as error:
+        except (TalkwireError, TypeError, ValueError) as error:  # the last two if it is not JSON
             return str(error)
         return None
