@@ -178,6 +178,32 @@ def test_a_lost_microphone_is_reopened_after_a_jump(pulse, caplog, fault):
         assert pitch(sound(items), rate) == pytest.approx(900, abs=10)
 
 
+def test_a_lost_loopback_is_reopened_after_a_jump_and_both_devices_are_released(pulse, caplog):
+    def mend():
+        until(lambda: "'ear' has stopped" in caplog.text)
+        pulse.suspend("ear", False)
+
+    with microphone(device="mouth", loopback="ear") as items:
+        rate, blocks = next(items).rate, [next(items)]
+        pulse.suspend("ear")
+        threading.Thread(target=mend).start()
+        while "has stopped" not in caplog.text:
+            blocks.append(next(items))
+        assert max(jumps([*blocks, *islice(items, 2)])) > rate * devices.RETRY_S
+        assert pulse.users("input") == 2
+    until(lambda: pulse.users("input") == 0)
+
+
+def test_a_loopback_that_cannot_work_is_refused(pulse):
+    with (
+        pytest.raises(TalkwireError, match="cannot also be"),
+        microphone(device="ear", loopback="ear") as items,
+    ):
+        next(items)
+    with pytest.raises(ValueError, match="cancel_echo is false"):
+        CaptureNode.Settings(loopback="ear", cancel_echo=False)
+
+
 def test_stopping_ends_the_wait_for_a_lost_microphone(pulse, caplog):
     capture = CaptureNode(CaptureNode.Settings())
     items = capture.read()

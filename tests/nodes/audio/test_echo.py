@@ -84,6 +84,25 @@ def test_a_talker_is_heard_once_the_loudspeaker_has_closed():
     assert down_db(talker, output, 5) == pytest.approx(0, abs=1)
 
 
+def test_a_hiss_from_the_loudspeaker_costs_a_talker_nothing():
+    hiss, talker = np.random.default_rng(0).normal(0, 0.001, 6 * RATE).astype(np.float32), speech("Ben", 6)
+    heard = talker + in_room(hiss)
+    with_hiss, alone = (EchoCanceller(RATE).process(heard, played) for played in (hiss, 0 * hiss))
+    assert (with_hiss - alone)[RATE:].std() < talker.std() / 30
+
+
+@pytest.mark.parametrize("gain_db", [0, 6])
+def test_a_microphone_that_is_played_beside_itself_does_not_howl(gain_db):
+    talker, canceller = np.pad(speech("Ada", 6), (0, 3 * RATE)), EchoCanceller(RATE)
+    response = in_room(scipy.signal.unit_impulse(RATE // 3, dtype=np.float32)) * 10 ** (gain_db / 20)
+    heard, played = np.pad(talker, (0, RATE)), np.zeros(len(talker) + 4 * BLOCK, np.float32)
+    for at in range(0, len(talker), BLOCK):
+        now = slice(at, at + BLOCK)
+        heard[at:][: len(response) + BLOCK - 1] += np.convolve(played[now], response)
+        played[at + 4 * BLOCK :][:BLOCK] = canceller.process(heard[now], played[now])
+    assert 0 < down_db(talker, played, 0, 6) < 12 and played[8 * RATE :].std() < talker.std() / 30
+
+
 @pytest.mark.parametrize("lost_s", [0.013, 0.07, 0.6, 2.0])
 def test_the_canceller_recovers_from_an_underrun(lost_s):
     played, lost = speech("Ada", 16), round(lost_s * RATE)
