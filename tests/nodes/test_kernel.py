@@ -11,10 +11,14 @@ import logging, sys
 import numpy as np
 from talkwire_nodes.jit.kernel import kernel
 
+@kernel(no_cpython_wrapper=True)
+def twice(x):
+    return 2 * x
+
 @kernel()
 def doubled(x):
     out = np.empty(1)
-    out[0] = 2 * x
+    out[0] = twice(x)
     return out
 
 logging.basicConfig(level=logging.INFO)

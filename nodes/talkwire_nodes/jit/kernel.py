@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import logging
 import re
 import zlib
@@ -16,6 +17,8 @@ from numba.core.caching import FunctionCache
 from numba.core.codegen import get_host_cpu_features
 from numba.core.runtime import rtsys
 
+from talkwire_nodes.jit.link_only import LinkOnlyCompiler
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 CPU_FEATURES: str = (
     get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
@@ -27,7 +30,12 @@ _IMPORT = re.compile(rb"^from talkwire_nodes([\w.]*) import (\([^)]*\)|.*)", re.
 
 
 def kernel(**options: Any) -> Callable[[Function], Function]:
-    """`numba.njit` without the GIL or division checks, and with a cache that is never stale."""
+    """`numba.njit` without the GIL or division checks, and with a cache that is never stale.
+
+    Give `no_cpython_wrapper=True` to a kernel that only other kernels call, and it compiles much sooner.
+    """
+    if options.get("no_cpython_wrapper"):
+        return numba.njit(**_DEFAULTS | options, pipeline_class=LinkOnlyCompiler)
 
     def compile_lazily(function: Function) -> Function:
         # numba's cache watches only the function's own file, but is filed under its qualified name.
@@ -87,6 +95,21 @@ class _FirstRunNotice(event.Listener):
         pass
 
 
+class _RareCollections(event.Listener):
+    """The compiler makes millions of objects, and would spend a tenth of its time in collecting garbage."""
+
+    def __init__(self) -> None:
+        self._thresholds: list[tuple[int, int, int]] = []
+
+    def on_start(self, _: event.Event) -> None:
+        self._thresholds.append(gc.get_threshold())
+        gc.set_threshold(100_000)
+
+    def on_end(self, _: event.Event) -> None:
+        gc.set_threshold(*self._thresholds.pop())
+
+
+event.register("numba:compile", _RareCollections())
 _notice = _FirstRunNotice()
 event.register("numba:compile", _notice)
 
