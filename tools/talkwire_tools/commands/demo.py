@@ -1,6 +1,10 @@
 """`talkwire demo`."""
 
+import subprocess
+import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,7 +28,7 @@ def demo(profile: ProfileOption = None) -> None:
 
     with TemporaryDirectory(prefix="talkwire-demo-") as folder:
         store, voices = Store(Path(folder) / "speakers.db"), Recordings(by_speaker(demo_audio.ENROL))
-        with progress("enrolling") as advance:
+        with _compiling_ahead(), progress("enrolling") as advance:
             enrolled = store.enroll(voices, profile, progress=advance)
         note("replaying their conversation through the graph")
         graph = Graph.load(
@@ -55,6 +59,33 @@ def demo(profile: ProfileOption = None) -> None:
     result(f"Bit rate: {8 * coded_bytes / seconds / 1000:.1f} kbit/s at 8 kHz, where 16-bit PCM takes 128")
     result(f"Speed: {seconds / cpu_s:.0f}x real time on one core, to read, identify, encode and decode")
     result("Your turn: `talkwire enroll NAME --mic`, then `talkwire run identify`")
+
+
+@contextmanager
+def _compiling_ahead() -> Iterator[None]:
+    """Has another core fill the cache with the half of the kernels that enrolment does not use.
+
+    If that fails, the graph compiles them.
+    """
+    command = [sys.executable, "-P", "-c", f"from {__name__} import _compile; _compile()"]
+    quiet: Any = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+    with subprocess.Popen(command, **quiet) as compiler:
+        try:
+            yield
+            compiler.wait()
+        finally:
+            compiler.kill()
+
+
+def _compile() -> None:
+    from talkwire_nodes.codec import Decoder, Encoder
+    from talkwire_nodes.dsp.resample import Resampler
+    from talkwire_nodes.speaker.profiles import model_class
+    from talkwire_nodes.speaker.tracker.warm_up import warm_up
+
+    Decoder(8000).process(Encoder(8000).flush())
+    Resampler(16_000, 8000).flush()
+    warm_up(model_class("standard").train({}, lambda done, total: None))
 
 
 def _replay(graph: "Graph") -> tuple[list[dict[str, Any]], int, float]:
