@@ -18,6 +18,7 @@ _WEIGHTS = "models/speech_campplus_sv_zh_en_16k-common_advanced/campplus_cn_en_c
 _BANDS = 80
 _METADATA = {
     "framework": "3d-speaker",
+    "language": "Chinese-English",
     "normalize_samples": "1",
     "feature_normalize_type": "global-mean",
     "sample_rate": "16000",
@@ -46,7 +47,7 @@ def original() -> Any:
 
 def exported() -> Path:
     """An ONNX file of `original`, which is kept in the temporary folder."""
-    file = Path(tempfile.gettempdir()) / "talkwire-campplus-export.onnx"
+    file = Path(tempfile.gettempdir()) / "talkwire-campplus-zh-en.onnx"
     if not file.exists():
         import onnx
         import torch
