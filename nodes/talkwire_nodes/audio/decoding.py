@@ -215,9 +215,17 @@ def _packet(data: bytes) -> av.Packet:
     return packet
 
 
+def _from_pcm16(frame: av.AudioFrame) -> Floats:
+    pcm = np.frombuffer(frame.planes[0], np.int16, frame.samples * frame.layout.nb_channels)
+    return pcm.reshape(frame.samples, -1) * np.float32(1 / 32768)
+
+
 def _as_floats(frames: Iterable[av.AudioFrame], rate: int) -> Iterator[Floats]:
     """The parts of a joined file may differ in their rate, their channels and the type of their samples."""
-    for _, part in itertools.groupby(frames, lambda f: (f.sample_rate, f.layout.name, f.format.name)):
+    for key, part in itertools.groupby(frames, lambda f: (f.sample_rate, f.format.name, f.layout.name)):
+        if key[:2] == (rate, "s16"):  # the usual case, in which FFmpeg's filter takes far longer
+            yield from (_from_pcm16(frame) for frame in part if frame.samples)
+            continue
         converter = av.AudioResampler("flt", rate=rate)
         for frame in itertools.chain(part, [None]):
             for floats in converter.resample(frame):
