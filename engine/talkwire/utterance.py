@@ -2,7 +2,7 @@
 
 from talkwire.frames import Event
 
-_NO_VERDICT: Event = {"speaker": None, "best": None, "confidence": 0.0}
+_NO_VERDICT: Event = {"speaker": None, "voice": None, "best": None, "confidence": 0.0}
 
 
 class Utterance:

@@ -92,19 +92,29 @@ def rttm_labels(events: Sequence[Event], frames: int) -> np.ndarray:
     return labels
 
 
-def assess(conversation: Conversation, heard: Sequence[tuple[int, Event]]) -> Iterator[Outcome]:
+def speech_frames(conversation: Conversation) -> np.ndarray:
+    """Whether each 10 ms is speech, by its energy against that of its turn."""
     samples, turns = conversation
     energies = np.square(samples[: len(samples) // FRAME * FRAME]).reshape(-1, FRAME).sum(1)
-    labels = rttm_labels([event for _, event in heard], len(energies))
-    named = [(arrived, event) for arrived, event in heard if event.get("speaker")]
+    is_speech = np.zeros(len(energies), bool)
     for turn in turns:
+        own = energies[frames := slice(turn.start // FRAME, turn.end // FRAME)]
+        is_speech[frames] = own > np.percentile(own, 95) * 10 ** (-SPEECH_RANGE_DB / 10)
+    return is_speech
+
+
+def assess(conversation: Conversation, heard: Sequence[tuple[int, Event]]) -> Iterator[Outcome]:
+    is_speech = speech_frames(conversation)
+    labels = rttm_labels([event for _, event in heard], len(is_speech))
+    named = [(arrived, event) for arrived, event in heard if event.get("speaker")]
+    for turn in conversation.turns:
         frames = slice(turn.start // FRAME, turn.end // FRAME)
-        is_speech = energies[frames] > np.percentile(energies[frames], 95) * 10 ** (-SPEECH_RANGE_DB / 10)
         # A verdict is about the turn in which the middle of its span lies.
         about = [(at, e) for at, e in named if turn.start <= (e["start"] + e["end"]) / 2 * RATE < turn.end]
         first = min((at for at, event in about if event["speaker"] == turn.speaker), default=math.inf)
         misnamed = any(event["speaker"] != turn.speaker and not event["final"] for _, event in about)
-        yield Outcome(turn, is_speech, labels[frames] == turn.speaker, (first - turn.start) / RATE, misnamed)
+        delay_s = (first - turn.start) / RATE
+        yield Outcome(turn, is_speech[frames], labels[frames] == turn.speaker, delay_s, misnamed)
 
 
 def speech_right(outcomes: Sequence[Outcome]) -> float:

@@ -61,7 +61,8 @@ def _streams(streams: list[dict[str, Any]]) -> Table:
     table = _table("stream", ">time", "level", ">dB", "talking", ">confidence")
     for stream in streams:
         level_db = max(_FLOOR_DB, _FLOOR_DB if stream["level_db"] is None else stream["level_db"])
-        undecided = "..." if stream["confidence"] is None else "(unknown)"
+        unnamed = f"(voice {stream['voice']})" if stream.get("voice") else "(unknown)"
+        undecided = "..." if stream["confidence"] is None else unnamed
         cells = (
             stream["name"] or "(no name)",
             timedelta(seconds=round(stream["time"])),

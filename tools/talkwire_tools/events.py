@@ -35,4 +35,6 @@ def _in_words(event: dict[str, Any], provisional: bool) -> str | None:
 
 
 def _who(event: dict[str, Any]) -> str:
-    return "unknown" if event["speaker"] is None else f"{event['speaker']} ({event['confidence']:.2f})"
+    if event["speaker"] is not None:
+        return f"{event['speaker']} ({event['confidence']:.2f})"
+    return f"unknown (voice {event['voice']})" if event.get("voice") else "unknown"

@@ -1,17 +1,20 @@
 """Live identification in a program's own process."""
 
-import numpy as np
+import logging
 
 from talkwire.errors import TalkwireError
 from talkwire.frames import Batch, Event, Floats, end_event
 from talkwire_nodes import front_end
 from talkwire_nodes.audio.samples import Chunk, Converter
 from talkwire_nodes.dsp import RATE
+from talkwire_nodes.speaker.backlog import Backlog
 from talkwire_nodes.speaker.identify import check_threshold, model_of
 from talkwire_nodes.speaker.model import Model
 from talkwire_nodes.speaker.store import Store
 from talkwire_nodes.speaker.tracker import Tracker
 from talkwire_nodes.speaker.tracker.warm_up import warm_up
+
+_log = logging.getLogger(__name__)
 
 
 class Identifier:
@@ -20,14 +23,14 @@ class Identifier:
     It is ready when it has been made, so the first chunk waits for no compiler. Use it from one thread.
 
     Args:
-        speakers: A store, or a fixed model from `Store.model()`. A change to a store applies from the first
-            chunk after it is complete.
+        speakers: A store, which may be empty, or a fixed model from `Store.model()`. A change to a store
+            applies from the first chunk after it is complete.
         rate: The audio's sample rate in Hz.
         channels: The number of channels that bytes interleave. Arrays show their own.
         threshold: The confidence from which a speaker is named, from 0 to 1. By default the store's.
 
     Raises:
-        TalkwireError: If the store is empty or cannot be read, or an argument is not as described.
+        TalkwireError: If the store cannot be read, or an argument is not as described.
     """
 
     def __init__(
@@ -38,7 +41,11 @@ class Identifier:
         self._store = speakers if isinstance(speakers, Store) else None
         self._revision = self._store and self._store.revision()
         model = model_of(speakers)
-        self._stages, self._tracker = front_end.stages(model.profile), Tracker(model, threshold)
+        if self._store and not self._revision:
+            _log.warning("naming nobody, as there is no speaker store %s", self._store.path)
+        *marking, self._features = front_end.stages(model.profile)
+        self._marking = [stage for stage in marking if not isinstance(stage, front_end.WideBand)]
+        self._tracker, self._backlog = Tracker(model, threshold), Backlog(model.hop)
         warm_up(model)
         self.flush()  # an empty stream, which compiles the front end's kernels
 
@@ -53,23 +60,32 @@ class Identifier:
             TalkwireError: If the chunk is not audio, or the store has changed and cannot be used.
         """
         self._follow_store()
-        samples = self._converter.process(chunk)
-        parts = np.split(samples, range(front_end.BLOCK, len(samples), front_end.BLOCK))
-        return [event for part in parts for event in self._step(part, last=False)]
+        events = []
+        for samples in front_end.pieces(self._converter.process(chunk)):
+            if self._mark(samples, last=False):
+                events += self._catch_up(last=False)
+        return events
 
     def flush(self) -> list[Event]:
         """End the stream, and give its last events. The next chunk begins a new stream, at a time of 0."""
         self._follow_store()
-        events = self._step(self._converter.flush(), last=True)
+        self._mark(self._converter.flush(), last=True)
+        events = self._catch_up(last=True)
         events.append(end_event(self._converter.received, self._converter.rate))
         self._converter = Converter(self._converter.rate, self._channels)
-        for stage in self._stages:
+        self._backlog = Backlog(self._tracker.model.hop)
+        for stage in (*self._marking, self._features):
             stage.reset()
         self._tracker.reset()
         return events
 
-    def _step(self, samples: Floats, last: bool) -> list[Event]:
-        return self._tracker.step(front_end.step(self._stages, Batch.one(0, 0, samples), last), last).data
+    def _mark(self, samples: Floats, last: bool) -> bool:
+        """Whether an event may be due."""
+        marked = front_end.step(self._marking, Batch.one(0, 0, samples), last)
+        return self._backlog.add(marked.data, self._tracker.frames_to_step(0))
+
+    def _catch_up(self, last: bool) -> list[Event]:
+        return self._tracker.step(self._features.step(Batch.one(0, 0, self._backlog.take()), last), last).data
 
     def _follow_store(self) -> None:
         if self._store and (revision := self._store.revision()) != self._revision:
@@ -80,5 +96,6 @@ class Identifier:
                 raise TalkwireError(
                     f"{self._store.path} now holds the {model.profile} profile; make a new Identifier"
                 )
+            self._catch_up(last=False)  # brings no event, but belongs to the turn that is cut
             self._tracker.use(model)
             self._revision = revision

@@ -11,6 +11,7 @@ from talkwire import node
 from talkwire.errors import TalkwireError
 from talkwire.frames import EVENTS, FEATURES, Batch, Event, Format, Stream
 from talkwire_nodes.dsp import RATE
+from talkwire_nodes.speaker.identify import nobody
 from talkwire_nodes.speaker.model import Model
 from talkwire_nodes.speaker.profiles import Profile, model_class
 from talkwire_nodes.speaker.store import Store
@@ -47,9 +48,10 @@ class ScorerNode(node.BatchNode):
 
     @classmethod
     def check(cls, settings: Any, context: node.Context) -> None:
-        if settings.speakers is not None and not (path := Store(settings.speakers).path).exists():
-            mend = "enrol somebody in it"
-            mend += ", or make it an empty file for clients to enrol in" if context.serves_clients else ""
+        """Only a daemon refuses, as it would make a second store at a mistyped path. Others warn."""
+        path = Store(settings.speakers).path
+        if context.serves_clients and settings.speakers is not None and not path.exists():
+            mend = "enrol somebody in it, or make it an empty file for clients to enrol in"
             raise TalkwireError(f"there is no speaker store {path}; check the path, or {mend}")
 
     def __init__(self, settings: Any, emit: Callable[[str, Batch], None]) -> None:
@@ -81,6 +83,12 @@ class ScorerNode(node.BatchNode):
     def flush(self, stream: int) -> None:
         self._catch_up()
         self._report(self._tracker.finish(stream))
+        self._tracker.reset(stream)
+
+    def gap(self, stream: Stream) -> None:
+        self._catch_up()
+        self._report(self._tracker.finish(stream.id))
+        self._tracker.resume(stream.id, stream.start)
 
     def status(self) -> dict[str, float | bool]:
         fixed = self.settings.threshold is not None
@@ -112,7 +120,7 @@ class ScorerNode(node.BatchNode):
                     f"{self._store.path} holds the {model.profile} profile, but the graph runs "
                     f"{self.settings.profile}; start it with the store's profile"
                 )
-            model = self._nobody()
+            model = nobody(self.settings.profile)
         if model.names:
             self._warning = None
         else:
@@ -126,9 +134,6 @@ class ScorerNode(node.BatchNode):
             self._warning = warning
             _log.warning("%s", warning)
 
-    def _nobody(self) -> Model:
-        return model_class(self.settings.profile).train({}, lambda done, total: None)
-
     def _follow_store(self) -> None:
         """Loads each new model here, so that no stream waits for it."""
         while not self._closed.wait(_POLL_S):
@@ -138,7 +143,7 @@ class ScorerNode(node.BatchNode):
                 self._latest = self._load()
             except (TalkwireError, OSError) as error:
                 # The old model could name someone who has asked to be removed.
-                self._latest = self._nobody()
+                self._latest = nobody(self.settings.profile)
                 self._warn(f"naming nobody until the speakers can be read: {error}")
             self._revision = revision
 

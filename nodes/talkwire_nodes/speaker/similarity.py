@@ -12,14 +12,15 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from talkwire.frames import Floats
-from talkwire_nodes.speaker.model import Model, unit
+from talkwire.frames import Floats, Ints
+from talkwire_nodes.jit.kernel import kernel
+from talkwire_nodes.speaker.model import Model
 
 CALIBRATION = files("talkwire_nodes.speaker") / "similarity.json"
 
 
 class Calibration(msgspec.Struct, frozen=True):
-    """train.speaker.voices fits these. Costs are in lengths of the voiceprint of an average step."""
+    """train.speaker.tracker fits these. Costs are in lengths of the voiceprint of an average step."""
 
     same_from: float
     """The cosine from which two endless spans are of one voice."""
@@ -37,6 +38,31 @@ class Calibration(msgspec.Struct, frozen=True):
     """Less speech than this is no voice of its own in a recording."""
     lag_frames: float
     """How late a change of voice shows in the voiceprints."""
+    change_cost: float
+    """Of a change of voice in a live stream, where the unit is the voiceprint of the shortest window."""
+    doubt_cost: float
+    """With less, only the longest window can take a name away."""
+    same_cost: float
+    """With less, a name that comes or goes begins no new turn."""
+    join_margin: float
+    """By which a live turn is taken for a known voice rather than a new one."""
+    name_margin: float
+    """By which it is taken for the voice that has its name."""
+    sure_margin: float
+    """From which its voice needs no further second opinion."""
+    new_voice_frames: float
+    """A shorter live turn with no name goes to the nearest known voice."""
+    early_margin: float
+    """The log odds above the threshold that a name needs from the shortest window."""
+    odds_slope: float
+    """The log odds of a name that a margin of 1 with the speaker's voice in the stream is worth."""
+    most_gain: float
+    most_loss: float
+    """The bounds of those log odds."""
+    pooled_margin: float
+    """The log odds that a voice gains for having several turns."""
+    most_pooled: float
+    """How far a turn's log odds move towards those of all its voice's speech."""
 
 
 @functools.cache
@@ -46,6 +72,11 @@ def shipped() -> dict[str, Calibration]:
 
 def calibration_for(model: Model) -> Calibration:
     return shipped()["committee" if model.embedding.stop else "standard"]
+
+
+def wants_opinions(model: Model) -> bool:
+    """Whether the model has second opinions that help to name speakers or to tell voices apart."""
+    return bool(model.sure_from and (model.names or model.embedding.stop))
 
 
 class Points(NamedTuple):
@@ -63,12 +94,36 @@ class Points(NamedTuple):
 
 def points(model: Model, totals: NDArray[np.floating], calibration: Calibration) -> Points:
     """From each span's summed evidence, and then its count of frames."""
-    totals, root = totals.astype(np.float32), np.float32(calibration.embedding_weight**0.5)
-    embeddings, frames = totals[:, model.embedding], totals[:, -1:]
-    heard = embeddings[:, -1:].sum(1, keepdims=True)
-    limits = (
-        calibration.same_from * frames / (frames + calibration.half_frames),
-        root * root * calibration.embedding_same_from * heard / (heard + calibration.embedding_half_frames),
+    members = (
+        (model.voiceprint.start, model.voiceprint.stop, -1),
+        (model.embedding.start, max(model.embedding.stop - 1, 0), model.embedding.stop - 1),
     )
-    directions = unit(totals[:, model.voiceprint]), root * unit(embeddings[:, :-1])
-    return Points(np.concatenate(directions, 1), np.sqrt(np.concatenate(limits, 1)))
+    settings = (
+        (1.0, calibration.same_from, calibration.half_frames),
+        (calibration.embedding_weight, calibration.embedding_same_from, calibration.embedding_half_frames),
+    )
+    return Points(*_points(np.array(totals, np.float32), np.array(members), np.array(settings, float)))
+
+
+@kernel(fastmath={"reassoc"})
+def _points(totals: Floats, members: Ints, settings: np.ndarray) -> tuple[Floats, Floats]:
+    """Each member has a range of columns and the column of its frames; and its weight and two settings."""
+    size = members[0, 1] - members[0, 0] + members[1, 1] - members[1, 0]
+    directions, limits = np.empty((len(totals), size), np.float32), np.empty((len(totals), 2), np.float32)
+    for span in range(len(totals)):
+        at = 0
+        for member in range(2):
+            own, frames = (
+                totals[span, members[member, 0] : members[member, 1]],
+                totals[span, members[member, 2]],
+            )
+            weight, same_from, half_frames = settings[member]
+            square = np.float32(1e-18)
+            for i in range(len(own)):
+                square += own[i] * own[i]
+            scale = np.float32(np.sqrt(weight / square))
+            for i in range(len(own)):
+                directions[span, at + i] = scale * own[i]
+            limits[span, member] = np.sqrt(weight * same_from * frames / (frames + half_frames))
+            at += len(own)
+    return directions, limits

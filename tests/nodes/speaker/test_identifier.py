@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 
 from talkwire import Client, Identifier, Store, TalkwireError, identify, read_audio, voiceprint
+from talkwire.frames import Batch
+from talkwire_nodes import front_end
 from talkwire_nodes.audio.files import AudioWriter, to_pcm16
+from talkwire_nodes.speaker.tracker import Tracker
 from talkwire_tools.daemon import local_daemon
 from talkwire_tools.demo_audio import CONVERSATION
 from voices import ENROLMENT, line
@@ -51,6 +54,13 @@ def test_every_form_of_the_same_audio_gives_the_same_events(demo_store, pcm):
     )
 
 
+def test_each_event_comes_with_the_first_chunk_that_completes_it(trained, talk):
+    model = trained("standard")
+    identifier, stages = Identifier(model), [*front_end.stages("standard"), Tracker(model)]
+    for chunk in np.split(talk[: 13 * 16_000], range(200, 13 * 16_000, 200)):
+        assert identifier.process(chunk) == front_end.step(stages, Batch.one(0, 0, chunk), False).data
+
+
 def test_a_removed_speaker_is_not_named_again(demo_store, tmp_path):
     identifier = Identifier(store := Store(shutil.copy(demo_store, tmp_path)))
     assert "Ada" in str(identifier.process(line("Ada")))
@@ -88,7 +98,7 @@ def test_a_voiceprint_is_nearest_to_the_same_persons():
         (lambda store: identify(store, np.zeros(9), rate=16.0), "whole number"),
         (lambda store: identify(store, np.zeros(9), threshold=90), "from 0 to 1"),
         (lambda store: identify(str(store.path), np.zeros(9)), "expected a Store"),
-        (lambda store: Identifier(Store(store.path.with_name("typo.db"))), "nobody is enrolled"),
+        (lambda store: identify(Store(store.path.with_name("typo.db")), b""), "nobody is enrolled"),
         (lambda store: Identifier(store, rate=48), "48 Hz"),
         (lambda store: Identifier(store, channels=0), "channels"),
         (lambda store: Identifier(store).process("ada.wav"), "shape"),

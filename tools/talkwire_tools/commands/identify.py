@@ -76,10 +76,11 @@ def _verdict(
 ) -> dict[str, Any]:
     from talkwire_nodes.audio.files import AudioFile
     from talkwire_nodes.dsp import RATE
-    from talkwire_nodes.speaker.identify import identify
+    from talkwire_nodes.speaker.runs import judge_runs, speech_runs
 
+    model = loaded_model(store, revision)
     with AudioFile(path, channel, rate) as file:
-        return identify(loaded_model(store, revision), file.blocks(rate=RATE), threshold)._asdict()
+        return judge_runs(model, speech_runs(model, file.blocks(rate=RATE)), threshold)._asdict()
 
 
 @functools.lru_cache(maxsize=1)

@@ -58,7 +58,7 @@ def replay(
     from talkwire_nodes.speaker.rttm import rttm_lines
     from talkwire_tools.jobs import each, reachable
     from talkwire_tools.recordings import with_folders_opened
-    from talkwire_tools.runs import load_graph, parse_settings, require_speakers
+    from talkwire_tools.runs import load_graph, parse_settings
 
     if png == "-":
         raise TalkwireError("--png needs the name of a file")
@@ -69,7 +69,6 @@ def replay(
     source = {"type": "file", "channel": channel, "raw_rate": rate, "realtime": realtime}
     overrides = {"scorer.threshold": threshold, **parse_settings(settings)}
     graph = load_graph(config, speakers, source, **overrides)
-    require_speakers(graph)
     planned = [_plan(graph, path, rttm, png, force) for path in paths]
     _check_outputs(graph, planned, [find_config(config), *map(Path, files)], force)
 

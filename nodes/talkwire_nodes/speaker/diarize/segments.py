@@ -11,6 +11,7 @@ from talkwire_nodes import front_end
 from talkwire_nodes.dsp.framing import SPEECH
 from talkwire_nodes.jit.kernel import kernel
 from talkwire_nodes.speaker.model import Model
+from talkwire_nodes.speaker.similarity import wants_opinions
 
 STEP_FRAMES = 6
 """A step is so many frames of speech, or fewer before a pause. Voices change only between steps."""
@@ -102,7 +103,7 @@ def _segments(
     bounds = _best_cuts(voiceprints, np.float32(cut_cost) * costs)[: None if last else -1]
     steps, row_bounds = slice(bounds[-1]), np.append(firsts, len(at))[bounds]
     totals = np.add.reduceat(np.column_stack((sums, frames))[steps], bounds[:-1], dtype=np.float32)
-    if model.sure_from and (model.names or model.embedding.stop):
+    if wants_opinions(model):
         for total, begin, end in zip(totals, row_bounds, row_bounds[1:], strict=False):
             total[:-1] += model.second_opinion(rows[begin:end, model.audio])
     return at[firsts[steps]], frames[steps], voiceprints[steps], np.diff(bounds), totals

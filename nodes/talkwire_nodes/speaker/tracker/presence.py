@@ -1,11 +1,11 @@
 """People talk more than once, and within a stream they sound much as they did before.
 
-A stream remembers the voiceprints of the last few speakers whom it has named. Speech that sounds like one of
-them gets better odds of being that speaker's.
+For a while after an enrolled speaker's turn, speech that sounds like their voice in this stream gets better
+odds of being theirs, and speech that does not gets worse odds.
 """
 
 import math
-from typing import NamedTuple
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -13,74 +13,82 @@ from talkwire.frames import Floats, Ints
 from talkwire_nodes.dsp import RATE
 from talkwire_nodes.jit.kernel import kernel
 from talkwire_nodes.jit.state import with_fresh_row
+from talkwire_nodes.speaker.model import Model, unit
+from talkwire_nodes.speaker.similarity import Calibration
+from talkwire_nodes.speaker.tracker.voices import Voice
 
+PRESENT_SAMPLES = 120 * RATE
 _SLOTS = 6
-_PRESENT_S = 60
-_FADING = 0.99  # at each step, so that a voiceprint is of about the last 10 s of the speaker's speech
-_EVEN, _SLOPE, _MOST = 0.3, 12.0, 2.5
-"""The cosine from which the odds rise, its weight in log odds, and their bound. See train.speaker.tracker."""
+_SPEAKER, _UNTIL = range(2)
+_LIMIT = -1
 
 
-class Presence(NamedTuple):
-    """Each array has a row for each stream, and in it a slot for each speaker who is remembered."""
+class Presence:
+    """Each table has a row for each stream, and in it a slot for each of the last speakers who were named."""
 
-    speakers: Ints
-    until: Ints
-    """The sample position at which the slot is free again."""
-    voiceprints: Floats
+    def __init__(self, model: Model, calibration: Calibration, streams: int) -> None:
+        self._voiceprint, self._calibration = model.voiceprint, calibration
+        self.slots: Ints = np.zeros((streams, _SLOTS, 2), np.int64)
+        """The speaker, and the sample position at which the slot is free again."""
+        size = model.voiceprint.stop - model.voiceprint.start
+        self.voiceprints: Floats = np.zeros((streams, _SLOTS, size + 1), np.float32)
+        """Of unit length, and then the voice's part of the cosine that its speech needs."""
+        self.shape = np.array(
+            (calibration.half_frames, calibration.odds_slope, -calibration.most_loss, calibration.most_gain)
+        )
 
-    @classmethod
-    def of_nobody(cls, streams: int, size: int) -> "Presence":
-        speakers, until = np.zeros((2, streams, _SLOTS), np.int64)
-        return cls(speakers, until, np.zeros((streams, _SLOTS, size), np.float32))
+    def forget(self, stream: int) -> None:
+        self.slots = with_fresh_row(self.slots, stream)
+        self.voiceprints = with_fresh_row(self.voiceprints, stream)
 
-    def without(self, stream: int) -> "Presence":
-        """With an empty row for this stream."""
-        return Presence(*(with_fresh_row(array, stream) for array in self))
+    def update(self, stream: int, voices: Iterable[Voice]) -> None:
+        """These are the stream's voices now."""
+        self.slots[stream] = 0
+        latest = sorted(holders(voices).values(), key=lambda voice: -voice.heard_at)
+        for slot, voice in enumerate(latest[:_SLOTS]):
+            reliability = voice.total[-1] / (voice.total[-1] + self._calibration.half_frames)
+            self.slots[stream, slot] = voice.speaker, voice.heard_at + PRESENT_SAMPLES
+            self.voiceprints[stream, slot, :_LIMIT] = unit(voice.total[self._voiceprint])
+            self.voiceprints[stream, slot, _LIMIT] = self._calibration.same_from * math.sqrt(reliability)
 
-    def bonuses(self, stream: int, voiceprint: Floats, position: int) -> dict[int, float]:
-        """`bonus` for each speaker who is present."""
-        present = self.speakers[stream, self.until[stream] > position].tolist()
-        return {speaker: bonus(self, stream, speaker, voiceprint, position) for speaker in present}
+    def bonus(self, stream: int, speaker: int, total: np.ndarray, position: int) -> float:
+        voiceprint = total[self._voiceprint].astype(np.float32)
+        tables = self.slots, self.voiceprints, self.shape
+        return bonus(*tables, stream, speaker, voiceprint, int(total[-1]), position)
 
 
-@kernel()
-def remember(presence: Presence, stream: int, speaker: int, voiceprint: Floats, position: int) -> None:
-    """The speaker was named on the evidence alone. A newcomer replaces the one heard longest ago."""
-    slot, kept = _slot(presence, stream, speaker, position), np.float32(_FADING)
-    if slot < 0:
-        slot, kept = presence.until[stream].argmin(), np.float32(0)
-    presence.speakers[stream, slot], presence.until[stream, slot] = speaker, position + _PRESENT_S * RATE
-    known = presence.voiceprints[stream, slot]
-    for i in range(len(known)):
-        known[i] = kept * known[i] + voiceprint[i]
+def holders(voices: Iterable[Voice]) -> dict[int, Voice]:
+    """For each speaker who has been named, the voice that is most surely theirs."""
+    named = (voice for voice in voices if voice.speaker >= 0)
+    return {voice.speaker: voice for voice in sorted(named, key=lambda voice: voice.confidence)}
 
 
 @kernel(fastmath={"reassoc"})
-def bonus(presence: Presence, stream: int, speaker: int, voiceprint: Floats, position: int) -> float:
-    """In log odds. In a profile without voiceprints, a speaker who is present always gets the whole of it."""
-    slot = _slot(presence, stream, speaker, position)
-    if slot < 0:
-        return 0.0
-    known = presence.voiceprints[stream, slot]
-    product = own = theirs = np.float32(0)
-    for i in range(len(known)):
-        product += known[i] * voiceprint[i]
-        own += voiceprint[i] * voiceprint[i]
-        theirs += known[i] * known[i]
-    cosine = product / (np.sqrt(own) * np.sqrt(theirs) + 1e-9) if len(known) else 1.0
-    return min(max(_SLOPE * (cosine - _EVEN), 0.0), _MOST)
+def bonus(
+    slots: Ints,
+    voiceprints: Floats,
+    shape: np.ndarray,
+    stream: int,
+    speaker: int,
+    voiceprint: Floats,
+    frames: int,
+    position: int,
+) -> float:
+    """In log odds, that these frames are the speaker's."""
+    half_frames, slope, least, most = shape
+    size = voiceprints.shape[2] - 1
+    for slot in range(_SLOTS if size else 0):
+        if slots[stream, slot, _SPEAKER] == speaker and slots[stream, slot, _UNTIL] > position:
+            known, product, square = voiceprints[stream, slot], np.float32(0), np.float32(1e-18)
+            for i in range(size):
+                product += known[i] * voiceprint[i]
+                square += voiceprint[i] * voiceprint[i]
+            margin = product / np.sqrt(square) - known[size] * np.sqrt(frames / (frames + half_frames))
+            return min(max(slope * margin, least), most)
+    return 0.0
 
 
 @kernel()
 def raised(confidence: float, log_odds: float) -> float:
     odds = math.exp(log_odds)
     return confidence * odds / (1 - confidence + confidence * odds)
-
-
-@kernel()
-def _slot(presence: Presence, stream: int, speaker: int, position: int) -> int:
-    for slot in range(_SLOTS):
-        if presence.speakers[stream, slot] == speaker and presence.until[stream, slot] > position:
-            return slot
-    return -1

@@ -15,37 +15,42 @@ Totals = NDArray[np.float64]
 
 STEP_FRAMES = 6
 """Speech frames from one checkpoint to the next."""
+WINDOWS = np.array((4, 7, 12, 24))
+"""In steps of speech: 0.4 s for a quick name, up to 2.3 s for a sure one."""
+_EVERY = np.array((1, 2, 3, 6))
+"""A window is summed at every so many steps. A long one changes little from one step to the next."""
 HISTORY = 32
 """Checkpoints that a stream keeps."""
 START, STEP, END = range(3)
-BLOCK, KIND, NUMBER, POSITION = range(4)
-_POSITION, _OPEN, _NUMBER, _FRAMES_IN_STEP = range(4)
+BLOCK, KIND, NUMBER, POSITION, FIRST, STOP = range(6)
+_POSITION, _OPEN, _NUMBER, _FRAMES_IN_STEP, _HEARD = range(5)
 
 
 class Checkpoints(NamedTuple):
     """What a batch brought: starts of utterances, steps of speech and ends, in order within each block."""
 
     entries: Ints
-    """[n, 4]: the block, the kind, the number within the utterance from 0, and the sample position."""
+    """[n, 6]: the block, the kind, the number within the utterance from 0, the sample position, and the range
+    of its rows in the last three fields."""
     totals: Totals
     """[n, width + 1], since the start of the utterance."""
     sums: Floats
-    """[steps * windows, width]: for each STEP, the evidence of each window that ends there."""
+    """[rows, width]: for each STEP, the evidence of the windows that end there, from the shortest."""
     frames: Ints
-    """[steps * windows]. A window stops short at the start of its utterance."""
+    """[rows]. A window stops short at the start of its utterance."""
+    windows: Ints
+    """[rows]: the place of each in `WINDOWS`."""
 
-    def part(self, entries: slice, windows: slice) -> "Checkpoints":
-        return Checkpoints(
-            self.entries[entries], self.totals[entries], self.sums[windows], self.frames[windows]
-        )
+    def part(self, begin: int, end: int) -> "Checkpoints":
+        return self._replace(entries=self.entries[begin:end], totals=self.totals[begin:end])
 
 
 class RunningSums:
     """The reader of `Checkpoints` files each in `totals` and `positions`, at its number modulo `HISTORY`."""
 
-    def __init__(self, width: int, hop: int, windows: Ints) -> None:
-        self._hop, self._windows = hop, windows
-        self._counters = np.zeros((1, 4), np.int64)
+    def __init__(self, width: int, hop: int) -> None:
+        self._hop = hop
+        self._counters = np.zeros((1, 5), np.int64)
         self.running: Totals = np.zeros((1, width + 1))
         self.totals: Totals = np.zeros((1, HISTORY, width + 1))
         self.positions: Ints = np.zeros((1, HISTORY), np.int64)
@@ -55,11 +60,16 @@ class RunningSums:
         """For each stream, the position after its latest frame."""
         return self._counters[:, _POSITION]
 
+    def frames_to_step(self, stream: int) -> int:
+        return STEP_FRAMES - self._counters.item(stream, _FRAMES_IN_STEP)
+
     def reset(self, stream: int, position: int) -> None:
         self._counters, self.running, self.totals, self.positions = (
             with_row(array, stream) for array in (self._counters, self.running, self.totals, self.positions)
         )
-        self._counters[stream] = position, 0, 0, 0
+        if self._counters[stream, _HEARD]:  # an unused row stays untouched, and so takes no memory
+            self.running[stream] = self.totals[stream] = 0
+        self._counters[stream] = position, 0, 0, 0, 0
 
     def restart(self, width: int) -> Ints:
         """Forget all evidence, and go on with another width. Returns the streams that are in an utterance."""
@@ -72,9 +82,7 @@ class RunningSums:
     def add(self, batch: Batch, evidence: Floats, last: bool) -> Checkpoints:
         """Take feature rows, and the evidence of those that are speech. With `last`, utterances end."""
         state = self._counters, self.running, self.totals
-        return Checkpoints(
-            *_add(batch.data, batch.streams, batch.bounds, evidence, last, *state, self._windows, self._hop)
-        )
+        return Checkpoints(*_add(batch.data, batch.streams, batch.bounds, evidence, last, *state, self._hop))
 
 
 @kernel()
@@ -87,17 +95,16 @@ def _add(
     counters: Ints,
     running: Totals,
     history: Totals,
-    windows: Ints,
     hop: int,
-) -> tuple[Ints, Totals, Floats, Ints]:
+) -> tuple[Ints, Totals, Floats, Ints, Ints]:
     width = evidence.shape[1]
     most_steps = min(len(evidence), len(evidence) // STEP_FRAMES + len(streams))
     most = most_steps + 2 * len(streams)
     for t in range(1, len(rows)):
         most += (rows[t, 0] == 0) != (rows[t - 1, 0] == 0)
-    entries, totals = np.empty((most, 4), np.int64), np.empty((most, width + 1))
-    sums = np.empty((most_steps * len(windows), width), np.float32)
-    frames = np.empty(len(sums), np.int64)
+    entries, totals = np.empty((most, 6), np.int64), np.empty((most, width + 1))
+    sums = np.empty((most_steps * len(WINDOWS), width), np.float32)
+    frames, windows = np.empty(len(sums), np.int64), np.empty(len(sums), np.int64)
     heard = made = spans = 0
     for block in range(len(streams)):
         stream, first, t, stop = streams[block], made, bounds[block], bounds[block + 1]
@@ -106,7 +113,7 @@ def _add(
             if mark != 0 and not counters[stream, _OPEN]:
                 kind = START
                 counters[stream, _OPEN], counters[stream, _NUMBER] = 1, -1
-                counters[stream, _FRAMES_IN_STEP] = 0
+                counters[stream, _FRAMES_IN_STEP], counters[stream, _HEARD] = 0, 1
                 for j in range(width + 1):
                     running[stream, j] = 0
             elif mark == 0 and counters[stream, _OPEN]:
@@ -131,8 +138,11 @@ def _add(
             entries[made, NUMBER], entries[made, POSITION] = number, counters[stream, _POSITION]
             for j in range(width + 1):
                 total[j] = running[stream, j]
-            for window in range(len(windows) if kind == STEP else 0):
-                back = min(windows[window], number)
+            entries[made, FIRST] = spans
+            for window in range(len(WINDOWS) if kind == STEP else 0):
+                if number % _EVERY[window] or (window and number <= WINDOWS[window - 1]):
+                    continue
+                back = min(WINDOWS[window], number)
                 before = (
                     totals[made - back]
                     if made - back >= first
@@ -141,7 +151,8 @@ def _add(
                 span = sums[spans]
                 for j in range(width):
                     span[j] = total[j] - before[j]
-                frames[spans] = back * STEP_FRAMES
+                frames[spans], windows[spans] = back * STEP_FRAMES, window
                 spans += 1
+            entries[made, STOP] = spans
             made += 1
-    return entries[:made], totals[:made], sums[:spans], frames[:spans]
+    return entries[:made], totals[:made], sums[:spans], frames[:spans], windows[:spans]

@@ -87,9 +87,11 @@ class SecondOpinions:
         rows = self._rows(stream, begin, end)
         return Opinion(begin, end, self._thread.submit(self._model.second_opinion, rows))
 
-    def at_once(self, stream: int, begin: int, end: int) -> Floats:
-        """The evidence, without a wait behind other streams' questions."""
-        return self._model.second_opinion(self._rows(stream, begin, end))
+    def at_once(self, stream: int, begin: int, end: int) -> Opinion:
+        """Without a wait behind other streams' questions."""
+        opinion = Opinion(begin, end, Future())
+        opinion.evidence.set_result(self._model.second_opinion(self._rows(stream, begin, end)))
+        return opinion
 
     def _rows(self, stream: int, begin: int, end: int) -> Floats:
         speech = self._speech[stream]

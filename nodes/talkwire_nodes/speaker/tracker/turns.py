@@ -8,22 +8,25 @@ import numpy as np
 
 from talkwire.frames import Event
 from talkwire_nodes.dsp import RATE
-from talkwire_nodes.speaker.model import Model
-from talkwire_nodes.speaker.tracker.presence import raised
 from talkwire_nodes.speaker.tracker.running_sums import Totals
 from talkwire_nodes.speaker.tracker.second_opinions import Opinion, with_opinions
-from talkwire_nodes.speaker.verdict import Verdict, as_verdict
+from talkwire_nodes.speaker.verdict import Verdict
 
 
-class Span(NamedTuple):
-    """Speech that has ended, with the model that heard it."""
+class Ended(NamedTuple):
+    """A turn that has had its final verdict."""
 
-    model: Model
-    total: Totals
     start: int
     end: int
-    bonuses: dict[int, float]
-    """The log odds in favour of each speaker who was present."""
+    verdict: Verdict
+    voice: int
+
+    def among(self, names: Collection[str]) -> "Ended":
+        """Without a word of anybody who is no longer enrolled."""
+        found = self.verdict._replace(scores={n: s for n, s in self.verdict.scores.items() if n in names})
+        if found.best not in names:
+            found = found._replace(speaker=None, best=None, confidence=0.0)
+        return self._replace(verdict=found)
 
 
 @dataclass
@@ -31,7 +34,7 @@ class Turn:
     start: int
     before: Totals | float = 0.0
     """The utterance's totals where the turn began."""
-    owed: list[Span] = field(default_factory=list)
+    owed: list[Ended] = field(default_factory=list)
     """Earlier speech whose final verdict goes out before the next event."""
     told: Verdict | None = None
     """The latest provisional verdict."""
@@ -58,57 +61,23 @@ class Turn:
         self.considered = self.opinions[-1].end if self.opinions else 0
 
 
-class Events:
-    """One batch's events. Its final verdicts are judged together, with one call to each model."""
-
-    def __init__(self, threshold: float | None) -> None:
-        self.written: list[Event] = []
-        self._threshold = threshold
-        self._finals: dict[Model, list[tuple[Event, Span]]] = {}
-
+class Events(list[Event]):
     def boundary(self, kind: str, position: int) -> None:
-        self.written.append({"type": kind, "time": position / RATE})
+        self.append({"type": kind, "time": position / RATE})
 
-    def provisional(self, turn: Turn, position: int, found: Verdict) -> None:
+    def provisional(self, turn: Turn, position: int, found: Verdict, voice: int) -> None:
         turn.told = found
-        self._speaker(position, turn.start, position, final=False).update(_fields(found))
+        self._speaker(position, False, turn.start, position, found, voice)
 
     def settle(self, turn: Turn, position: int) -> None:
         """Write the final verdicts that the turn owes."""
-        for span in turn.owed:
-            event = self._speaker(position, span.start, span.end, final=True)
-            self._finals.setdefault(span.model, []).append((event, span))
+        for ended in turn.owed:
+            self._speaker(position, True, *ended)
         turn.owed.clear()
 
-    def complete(self, current: Model) -> list[Event]:
-        """Fills in the final verdicts. Those of an earlier model name only whom `current` still knows."""
-        for model, finals in self._finals.items():
-            totals = np.array([span.total for _, span in finals])
-            scores, confidences = model.judgement(totals[:, :-1], totals[:, -1])
-            for (event, span), own, confidence in zip(finals, scores, confidences.tolist(), strict=True):
-                if span.bonuses:
-                    confidence = raised(confidence, span.bonuses.get(own.argmax(), 0.0))
-                found = as_verdict(model, own, confidence, int(span.total[-1]), self._threshold)
-                event.update(_fields(found if model is current else _among(set(current.names), found)))
-        return self.written
-
-    def _speaker(self, position: int, start: int, end: int, final: bool) -> Event:
-        span = {"final": final, "start": start / RATE, "end": end / RATE}
-        self.written.append({"type": "speaker", "time": position / RATE, **span})
-        return self.written[-1]
-
-
-def _among(names: Collection[str], found: Verdict) -> Verdict:
-    scores = {name: score for name, score in found.scores.items() if name in names}
-    if found.best not in scores:
-        found = found._replace(speaker=None, best=None, confidence=0.0)
-    return found._replace(scores=scores)
-
-
-def _fields(found: Verdict) -> Event:
-    return {
-        "speaker": found.speaker,
-        "best": found.best,
-        "confidence": found.confidence,
-        "scores": found.scores,
-    }
+    def _speaker(self, position: int, final: bool, start: int, end: int, found: Verdict, voice: int) -> None:
+        when = {"time": position / RATE, "final": final, "start": start / RATE, "end": end / RATE}
+        who = {"speaker": found.speaker, "voice": voice, "best": found.best}
+        self.append(
+            {"type": "speaker", **when, **who, "confidence": found.confidence, "scores": found.scores}
+        )
