@@ -6,6 +6,8 @@ import pytest
 import soundfile
 
 from daemons import replayed, talk
+from talkwire import Client
+from talkwire_tools.daemon import local_daemon
 from talkwire_tools.demo_audio import CONVERSATION
 from voices import json_lines
 
@@ -106,11 +108,20 @@ def test_no_output_replaces_an_input(replay, tmp_path):
     assert (tmp_path / "in.wav").read_bytes() == before
 
 
-def test_with_nobody_enrolled_it_says_how_to_begin(talkwire, tmp_path):
-    assert (
-        "talkwire enroll"
-        in talkwire("replay", CONVERSATION, "--speakers", tmp_path / "none.db", status=2).stderr
-    )
+def test_with_nobody_enrolled_it_says_so_and_numbers_the_voices(talkwire, tmp_path):
+    done = talkwire("replay", CONVERSATION, "--speakers", "none.db", "--rttm", "talk.rttm", cwd=tmp_path)
+    assert "no speaker store" in done.stderr
+    voices = [line.split(None, 3)[3] for line in done.stdout.splitlines()]
+    assert voices == [f"unknown (voice {number})" for number in (1, 2, 3, 2, 1, 3)]
+    assert (tmp_path / "talk.rttm").read_text().split()[7] == "voice_1"
+
+
+def test_a_daemon_with_nobody_enrolled_shows_who_talks_by_their_number(talkwire, tmp_path):
+    (store := tmp_path / "empty.db").touch()
+    with local_daemon(store) as url, Client(url) as client, client.open("hall") as stream:
+        stream.send(talk()[: 7 * 16000])
+        assert next(event for event in stream if event.get("voice") == 2)["speaker"] is None
+        assert "(voice 2)" in talkwire("status", "--connect", url).stdout
 
 
 def test_check_prints_the_graph_and_where_each_node_runs(talkwire):
