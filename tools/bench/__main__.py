@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 NAMES = (
+    *("diarization", "diarization_length"),
     *("gvq_paper", "codec_paper", "vad", "speakers", "other_days", "enrolment", "conversations", "codec"),
     *("corrections", "store_speed"),
     *("front_end_speed", "scoring_speed", "speaker_speed", "codec_speed", "graph_speed", "startup", "live"),

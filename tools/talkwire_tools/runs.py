@@ -44,14 +44,6 @@ def _store_profile(nodes: Mapping[str, Any]) -> dict[str, Any]:
     return {}
 
 
-def require_speakers(graph: Graph) -> None:
-    """A graph that is to name speakers, and that nobody can enrol through, needs some to begin with."""
-    for table in [] if graph.serves_clients else scorer_tables(graph.tables["nodes"]):
-        from talkwire_nodes.speaker.store import Store
-
-        Store(table.get("speakers")).require_speakers()
-
-
 def parse_settings(assignments: Iterable[str] | None) -> dict[str, Any]:
     """From `NODE.KEY=VALUE`. A value that is not TOML is text."""
     settings = {}
