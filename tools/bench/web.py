@@ -94,7 +94,10 @@ def best_ms(work: Callable[[], object], turns: int) -> float:
 
 def upload_rows(store: Path) -> Iterator[list[object]]:
     model = Store(store).model()
-    library = {"identify": lambda path: identify(model, path), "diarize": lambda path: diarize(path, model)}
+    library: dict[str, Callable[[Path], object]] = {
+        "identify": functools.partial(identify, model),
+        "diarize": functools.partial(diarize, speakers=model),
+    }
     with (
         serving(store) as (daemon, _),
         bridge("--speakers", str(store)) as (private, _),
@@ -106,10 +109,8 @@ def upload_rows(store: Path) -> Iterator[list[object]]:
                 subprocess.run(["ffmpeg", "-v", "error", "-i", wav, "-aac_coder", "fast", path], check=True)
             turns = 20 if seconds < 60 else 2
             for kind, work in library.items():
-                own, served = (
-                    best_ms(functools.partial(*call, path), turns)
-                    for call in ((work,), (post, private, kind))
-                )
+                own = best_ms(functools.partial(work, path), turns)
+                served = best_ms(functools.partial(post, private, kind, path), turns)
                 remote = "over its limit"
                 if seconds <= p.MAX_ENROL_S:
                     remote = f"{best_ms(functools.partial(post, connected, kind, path), turns):,.1f} ms"

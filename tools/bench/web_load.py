@@ -8,6 +8,7 @@ import selectors
 import socket
 import time
 from collections import deque
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -92,7 +93,7 @@ class _Peer:
 
     def read(self) -> list[Event]:
         if not (data := self.socket.recv(1 << 16)):
-            raise SystemExit("the bridge dropped a connection")
+            raise ConnectionResetError
         self.protocol.receive_data(data)
         self.flush()  # answers to pings
         frames = [each for each in self.protocol.events_received() if isinstance(each, Frame)]
@@ -113,7 +114,7 @@ class Generator:
         self._url, self._token, self._twilio = url.replace("http", "ws", 1), token, twilio
         self._readable, self._streams = selectors.DefaultSelector(), dict[object, _Stream]()
         self._delays_ms, self._gaps, self._began = list[float](), 0, 0.0
-        self._blocks = len(played[0].messages)
+        self._blocks, self._peers = len(played[0].messages), list[_Peer]()
         if twilio:
             self._connect("/v1/calls")
         for index in range(streams):
@@ -126,7 +127,7 @@ class Generator:
             self._streams[key] = _Stream(peer, script.messages, deque(script.events), slot)
 
     def _connect(self, path: str) -> _Peer:
-        peer = _Peer(self._url + path, self._token)
+        self._peers.append(peer := _Peer(self._url + path, self._token))
         self._readable.register(peer.socket, selectors.EVENT_READ, peer)
         return peer
 
@@ -139,11 +140,12 @@ class Generator:
             for due in filter(None, slots):
                 self._receive_until(self._due_at(number, due[0]))
                 for stream in due:
-                    stream.peer.socket.sendall(stream.messages[number])
+                    with suppress(ConnectionError):  # the events of a stream that was turned away go missing
+                        stream.peer.socket.sendall(stream.messages[number])
         cpu = (time.process_time() - cpu_before) / (time.monotonic() - self._began)
         self._receive_until(time.monotonic() + 0.3)
-        for key in list(self._readable.get_map().values()):
-            key.data.socket.close()
+        for peer in self._peers:
+            peer.socket.close()
         self._readable.close()
         missing = [math.inf for stream in self._streams.values() for _ in stream.expected]
         return Outcome(self._delays_ms + missing, self._gaps, cpu)
@@ -163,8 +165,11 @@ class Generator:
             wait_s = max(0.0, moment - time.monotonic())
             if select.select([self._readable], [], [], wait_s)[0]:  # epoll alone counts whole milliseconds
                 for key, _ in self._readable.select(0):
-                    for event in key.data.read():
-                        self._note(key.data, event)
+                    try:
+                        for event in key.data.read():
+                            self._note(key.data, event)
+                    except ConnectionError:
+                        self._readable.unregister(key.fileobj)
             if time.monotonic() >= moment:
                 return
 

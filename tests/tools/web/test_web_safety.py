@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 import pytest
 import trustme
 from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect
 
 from daemons import PATIENCE_S, Daemon, Program, free_port, until
 from talkwire.protocol import MAX_MESSAGE_BYTES, to_pcm16
@@ -87,7 +88,7 @@ def test_every_route_needs_its_token(web):
 def test_a_foreign_origin_or_host_is_refused_even_with_the_token(web):
     port = web.address[1]
     with another_stream(web):
-        for origin in ("https://other.test", "null", "http://127.0.0.1:1", f"https://127.0.0.1:{port}"):
+        for origin in ("https://other.test", "null", "http://127.0.0.1:1", "http://127.0.0.1"):
             answer = web.ask("DELETE", "/v1/speakers/Ada", headers={"Origin": origin})
             assert (answer.status, answer.json["code"]) == (403, "origin")
             assert {
@@ -101,6 +102,7 @@ def test_a_foreign_origin_or_host_is_refused_even_with_the_token(web):
                 )
     for host in (f"localhost:{port}", f"[::1]:{port}", "talkwire.test"):
         assert web.ask("GET", "/v1/status", headers={"Host": host, "Origin": f"http://{host}"}).status == 200
+    assert web.ask("GET", "/", headers={"Host": "localhost", "Origin": "https://localhost"}).status == 403
     assert web.names() == ["Ada", "Ben"]
 
 
@@ -208,4 +210,15 @@ def test_it_serves_tls_and_makes_a_token_if_given_none(daemon, tmp_path):
             answer = connection.getresponse()
             assert answer.status == status and json.load(answer)
         connection.close()
+        as_freeswitch = {
+            "origin": url.replace("https", "http"),
+            "additional_headers": bearer(token),
+            "proxy": None,
+        }
+        with connect(
+            url.replace("https", "wss") + "/v1/freeswitch?call=a&mix=mono&rate=8k",
+            ssl=context,
+            **as_freeswitch,
+        ) as call:
+            assert received(call, bool)[0]["type"] == "start"
     assert len(token) >= 32

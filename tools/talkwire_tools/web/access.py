@@ -65,12 +65,18 @@ class Access:
         name = parts and (parts["v6"] or parts["name"])
         if name not in self._hosts and name != scope["server"][0].removeprefix("::ffff:"):
             raise Refused("host", f"this bridge is not called {host!r}; if it is, start it with --host")
-        own_origin = f"{scope['scheme'].replace('ws', 'http')}://{host}"
-        origin = connection.headers.get("origin", own_origin)
-        if origin != own_origin and origin not in self.origins:
+        origin = connection.headers.get("origin")
+        if not (origin is None or origin in self.origins or _is_own(origin, host, scope["scheme"])):
             raise Refused("origin", f"pages of {origin!r} may not use this bridge; see --origin and --proxy")
         needed = _NEEDED.get(scope["path"], Right.ALL if scope["path"].startswith("/v1") else Right.NONE)
         return self.right_of(_token_of(connection), needed)
+
+
+def _is_own(origin: str, host: str, scheme: str) -> bool:
+    """With a stated port the scheme cannot mean another site, and FreeSWITCH says `http` even over TLS."""
+    its_scheme, _, authority = origin.lower().partition("://")
+    has_port = host.rpartition(":")[2].isdigit()
+    return authority == host and (has_port or its_scheme == scheme.replace("ws", "http"))
 
 
 def _token_of(connection: HTTPConnection) -> str:

@@ -23,7 +23,7 @@ function listen(name, stream) {
   const socket = openSocket("enroll", { name, stream });
   return new Promise((resolve, reject) => {
     $("enrol-cancel").onclick = () => {
-      resolve(null);
+      socket.onclose = () => resolve(null); // only then may the microphone stop, as that would enrol what was heard
       socket.close();
     };
     socket.onclose = () => reject(new Error("The connection to the bridge was lost."));

@@ -43,7 +43,7 @@ function clipItem(name, { id, date, source, speech_s: speech, fit }) {
   const facts = [
     date && new Date(date).toLocaleDateString(undefined, { dateStyle: "medium" }),
     source,
-    `${Math.round(speech)} s`,
+    `${Math.round(speech)}\u00a0s`,
     fit !== null && `fit ${fit.toFixed(2)}`,
   ];
   const text = element("bdi", { className: "grow hint" }, facts.filter(Boolean).join(" · "));
