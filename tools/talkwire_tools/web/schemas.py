@@ -79,6 +79,8 @@ class Speaker(Answer):
 class Enrolled(Speaker):
     wanted_s: float
     """The further speech that would help."""
+    added: list[int]
+    """The id of the new clip."""
     skipped: list[tuple[int, str]]
 
 

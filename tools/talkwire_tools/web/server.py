@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import uvicorn
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Receive, Scope, Send
 from uvicorn.protocols.http.h11_impl import H11Protocol
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
@@ -118,8 +118,15 @@ def tls_context(certificate: Path, key: Path | None) -> ssl.SSLContext:
 async def serve(
     app: ASGIApp, port: socket.socket, tls: ssl.SSLContext | None, timeout_s: float, stop: threading.Event
 ) -> None:
+    async def until_stopped(scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await app(scope, receive, send)
+        except asyncio.CancelledError:  # uvicorn would print a traceback, and answer 500
+            if scope["type"] == "http":
+                await response_for(Refused("unavailable", "the bridge is stopping"))(scope, receive, send)
+
     config = uvicorn.Config(
-        app,
+        until_stopped,
         http=_Http,
         ws=_WebSocket,
         ws_max_size=p.MAX_MESSAGE_BYTES,
