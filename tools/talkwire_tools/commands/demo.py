@@ -80,12 +80,12 @@ def _compiling_ahead() -> Iterator[None]:
 def _compile() -> None:
     from talkwire_nodes.codec import Decoder, Encoder
     from talkwire_nodes.dsp.resample import Resampler
-    from talkwire_nodes.speaker.profiles import model_class
-    from talkwire_nodes.speaker.tracker.warm_up import warm_up
+    from talkwire_nodes.speaker.identify import nobody
+    from talkwire_nodes.speaker.tracker import Tracker
 
     Decoder(8000).process(Encoder(8000).flush())
     Resampler(16_000, 8000).flush()
-    warm_up(model_class("standard").train({}, lambda done, total: None))
+    Tracker(nobody()).finish()
 
 
 def _replay(graph: "Graph") -> tuple[list[dict[str, Any]], int, float]:
