@@ -46,7 +46,7 @@ class Kind(NamedTuple):
 
 
 _KINDS = (
-    Kind("a connection each", Load(600, 1, _PROBE_S), 1000),
+    Kind("a connection each", Load(750, 1, _PROBE_S), 1000),
     Kind("sharing connections", Load(1500, _SHARED, _PROBE_S), 1500),
     Kind("with the codec", Load(300, _SHARED // 2, _PROBE_S, 8000, "packets"), None),
 )
