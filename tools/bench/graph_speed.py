@@ -14,11 +14,10 @@ import soundfile
 import webrtcvad
 from librosa.filters import mel as mel_filters
 
-from bench import scoring_speed
+from bench import campplus, scoring_speed, sherpa
 from bench.codec_peers import opus_round_trip
 from bench.report import against, hardware, publish, table
 from bench.scenery import enrolled, write_speech
-from bench.speaker_systems import Cosine
 from talkwire.frames import Batch, Floats
 from talkwire.graph import Graph
 from talkwire.protocol import to_pcm16
@@ -33,6 +32,7 @@ from talkwire_nodes.speaker.tracker import Tracker
 from talkwire_tools.runs import load_graph
 
 SPEAKERS, _TURNS = 112, 5
+_LONG_S, _REPLAY_S = 240, 1800
 Timed = Callable[[], float]
 """Does the work, and returns the CPU seconds that count."""
 
@@ -97,9 +97,9 @@ def chained(path: Path, scorer: Callable[[Floats], scoring_speed.Scorer]) -> Tim
     return timed(work)
 
 
-def with_campplus(path: Path) -> Timed:
-    peer = Cosine()
-    return timed(lambda: peer.embed_in_windows(soundfile.read(path, dtype="float32")[0]))
+def with_sherpa(path: Path, window_s: float) -> Timed:
+    peer = sherpa.Sherpa(campplus.exported(), SPEAKERS, window_s)
+    return timed(lambda: peer.identify(soundfile.read(path, dtype="float32")[0]))
 
 
 def with_opus(path: Path, frame_ms: int) -> Timed:
@@ -124,7 +124,7 @@ def main() -> None:
     )
     with TemporaryDirectory() as folder, enrolled(SPEAKERS, "paper") as paper, enrolled(SPEAKERS) as standard:
         speech = partial(write_speech, Path(folder))
-        for seconds in (10, 600):
+        for seconds in (10, _LONG_S):
             wide, narrow = speech(seconds, RATE), speech(seconds, 8000)
             chains, opus = (
                 [chained(wide, scorer) for scorer in scorers],
@@ -143,9 +143,9 @@ def main() -> None:
                     "`standard` identification",
                     seconds,
                     identifying(wide, standard),
-                    "CAM++",
-                    [with_campplus(wide)],
-                    10,
+                    "sherpa-onnx",
+                    [with_sherpa(wide, window_s) for window_s in sherpa.WINDOWS_S],
+                    10 if seconds < _LONG_S else 15,
                 ),
                 race("codec, round trip", seconds, coding(narrow), "libopus", opus, 2),
             ]
@@ -153,15 +153,19 @@ def main() -> None:
         encode_s, both_s = best(slow(decode=False), slow())
         for way, spent_s in (("encode", encode_s), ("decode", both_s - encode_s)):
             rows.append([f"paper codec, {way}", "30 s", against(30 / spent_s, 60, digits=0), "", "", ""])
-        long = speech(3600, RATE)
+        long = speech(_REPLAY_S, RATE)
         for profile, store in (("paper", paper), ("standard", standard)):
             graph_s, direct_s = best(identifying(long, store), directly(long, store), turns=3)
             cost = against(100 * (graph_s / direct_s - 1), 15, " % slower", 0, at_most=True)
-            speeds = f"{3600 / graph_s:,.0f}", "our kernels, called directly", f"{3600 / direct_s:,.0f}"
-            rows.append([f"`{profile}` replay", "3600 s", *speeds, cost])
+            speeds = (
+                f"{_REPLAY_S / graph_s:,.0f}",
+                "our kernels, called directly",
+                f"{_REPLAY_S / direct_s:,.0f}",
+            )
+            rows.append([f"`{profile}` replay", f"{_REPLAY_S} s", *speeds, cost])
     method = (
         "Seconds of speech per CPU second over all threads, from a WAV file of `readers/test` to the last "
-        f"result, with {SPEAKERS} speakers and the nodes already built. CAM++ hears 3 s windows. "
+        f"result, with {SPEAKERS} speakers and the nodes already built. {sherpa.METHOD} "
         "The chain is SciPy's `oaconvolve`, "
         "WebRTC's VAD, librosa's MFCCs and the fastest scorer above. Opus runs at 16 kbit/s with the faster "
         f"of 10 and 20 ms frames. The paper codec is its committee with deltas. {hardware()}."

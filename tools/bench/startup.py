@@ -10,9 +10,9 @@ from tempfile import TemporaryDirectory
 import psutil
 
 from bench.report import CORPUS, against, hardware, publish, table
-from bench.scenery import TALKWIRE, enrolled, serving, write_speech
+from bench.scenery import TALKWIRE, serving, write_speech
 
-_IDLE_S = 20
+_IDLE_S = 10
 # A process that is forked from this one would inherit its peak of memory, so a small one does the forking.
 _MEASURE = (
     "import resource, subprocess as s, sys, time; began = time.monotonic(); "
@@ -40,17 +40,18 @@ def idle_percent(pid: int) -> float:
 def _commands(folder: Path, store: Path, url: str) -> list[list[str]]:
     known, coded = ("--speakers", store), folder / "coded.twc"
     times: dict[str, list[str]] = {}
-    for seconds in (5, 600, 6000):
+    for seconds in (5, 300, 3000):
         wide, narrow = write_speech(folder, seconds, 16_000), write_speech(folder, seconds, 8000)
         for name, arguments in {
             "`identify`": ("identify", wide, *known),
             "`replay`": ("replay", wide, *known),
+            "`diarize`": ("diarize", wide, *known),
             "`encode`, 8 kHz": ("encode", narrow, coded, "--force"),
             "`decode`": ("decode", coded, folder / "decoded.wav", "--force"),
             "`send` to a daemon": ("send", wide, "--connect", url),
             "`send --bitrate 16`, 8 kHz": ("send", narrow, "--bitrate", 16, "--connect", url),
         }.items():
-            wall_s, megabytes = measure(*TALKWIRE, *arguments, turns=3 if seconds < 1000 else 1)
+            wall_s, megabytes = measure(*TALKWIRE, *arguments, turns=2 if seconds < 100 else 1)
             times.setdefault(name, []).append(f"{wall_s:.2f} s, {megabytes:.0f} MB")
     return [[name, *cells] for name, cells in times.items()]
 
@@ -61,30 +62,39 @@ def _targets(folder: Path, store: Path, pid: int) -> list[list[str]]:
     cold_s, _ = measure(*identify, turns=1, NUMBA_CACHE_DIR=str(folder / "empty cache"))
     minute_mb, hours_mb = (
         measure(*TALKWIRE, "replay", write_speech(folder, seconds, 16_000), *known, turns=1)[1]
-        for seconds in (60, 36_000)
+        for seconds in (60, 10_800)
     )
-    enroll = (*TALKWIRE, "enroll", "--from", CORPUS / "crowd" / "enrol", "--force", "--profile")
-    enroll_s = [
-        measure(*enroll, name, "--speakers", folder / name, turns=1)[0] for name in ("standard", "paper")
-    ]
+    demo_s = [measure(*TALKWIRE, "demo", turns=1, NUMBA_CACHE_DIR=str(folder / "demo"))[0] for _ in range(2)]
     return [
         ["`--help`", against(measure(*TALKWIRE, "--help", turns=7)[0], 0.2, " s", 2, at_most=True)],
         ["`identify` of 5 s, warm", against(measure(*identify, turns=5)[0], 1, " s", 2, at_most=True)],
         ["the same on a first run, which compiles", against(cold_s, 20, " s", at_most=True)],
+        ["`demo` on a first run, which compiles", against(demo_s[0], 10, " s", at_most=True)],
+        ["`demo` again", f"{demo_s[1]:.1f} s"],
         ["an idle daemon, of one core", against(idle_percent(pid), 1, " %", 2, at_most=True)],
-        ["`replay` of 1 minute; of 10 hours", f"{minute_mb:.0f} MB; {hours_mb:.0f} MB"],
-        ["`enroll --from` 112 speakers: `standard`; `paper`", "{:.1f} s; {:.1f} s".format(*enroll_s)],
+        ["`replay` of 1 minute; of 3 hours", f"{minute_mb:.0f} MB; {hours_mb:.0f} MB"],
     ]
 
 
+def _enrolment_s(folder: Path, profile: str) -> float:
+    """Leaves a store with the profile's name."""
+    source, store = ("--from", CORPUS / "crowd" / "enrol"), ("--speakers", folder / profile)
+    return measure(*TALKWIRE, "enroll", *source, *store, "--force", "--profile", profile, turns=1)[0]
+
+
 def main() -> None:
-    with TemporaryDirectory() as folder, enrolled(112) as store, serving(store) as (url, pid):
-        commands, targets = _commands(Path(folder), store, url), _targets(Path(folder), store, pid)
+    with TemporaryDirectory() as name:
+        folder, store = Path(name), Path(name) / "standard"
+        measure(*TALKWIRE, "demo", turns=1)  # compiles, if the kernels are not yet in the cache
+        enrolments = "; ".join(f"{_enrolment_s(folder, profile):.1f} s" for profile in ("standard", "paper"))
+        with serving(store) as (url, pid):
+            commands, targets = _commands(folder, store, url), _targets(folder, store, pid)
+    targets.append(["`enroll --from` 112 speakers: `standard`; `paper`", enrolments])
     method = (
         "Wall time and peak resident memory of whole commands, start-up included, on WAV files of "
         f"`readers/test` with 112 speakers. For `send` the memory is the client's. {hardware()}."
     )
-    tables = table(("measure", "result"), targets), table(("command", "5 s", "10 min", "100 min"), commands)
+    tables = table(("measure", "result"), targets), table(("command", "5 s", "5 min", "50 min"), commands)
     publish("performance.md", "startup", "\n\n".join(("## Start and size", method, *tables)))
 
 
