@@ -5,7 +5,7 @@ BIN := $(abspath $(VENV))/bin
 # Tests start hundreds of processes, each of which would otherwise compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint lowest soak integration bench-pipecat bench docs peers
+.PHONY: demo test lint lowest soak arm integration bench-pipecat bench docs peers
 
 demo: $(VENV)/core.done
 	$(BIN)/talkwire demo
@@ -32,6 +32,10 @@ lowest: $(VENV)/test.done
 
 soak: $(VENV)/test.done
 	$(BIN)/pytest -m soak --timeout 3600 $(ARGS)
+
+# The same names and samples on emulated 64-bit ARM. See docs/arm.md.
+arm: $(VENV)/core.done
+	cd tools && $(BIN)/python -m arm $(abspath $(VENV))-arm $(ARGS)
 
 # Home Assistant, mosquitto and pipecat themselves. Home Assistant reaches for other hosts, so they get only loopback.
 APART := $(abspath $(VENV))-integration
