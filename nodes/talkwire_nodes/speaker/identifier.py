@@ -3,7 +3,7 @@
 import logging
 
 from talkwire.errors import TalkwireError
-from talkwire.frames import Batch, Event, Floats, end_event
+from talkwire.frames import Event, end_event
 from talkwire_nodes import front_end
 from talkwire_nodes.audio.samples import Chunk, Converter
 from talkwire_nodes.dsp import RATE
@@ -43,9 +43,7 @@ class Identifier:
         model = model_of(speakers)
         if self._store and not self._revision:
             _log.warning("naming nobody, as there is no speaker store %s", self._store.path)
-        *marking, self._features = front_end.stages(model.profile)
-        self._marking = [stage for stage in marking if not isinstance(stage, front_end.WideBand)]
-        self._tracker, self._backlog = Tracker(model, threshold), Backlog(model.hop)
+        self._tracker, self._backlog = Tracker(model, threshold), Backlog(model)
         warm_up(model)
         self.flush()  # an empty stream, which compiles the front end's kernels
 
@@ -62,30 +60,23 @@ class Identifier:
         self._follow_store()
         events = []
         for samples in front_end.pieces(self._converter.process(chunk)):
-            if self._mark(samples, last=False):
+            if self._backlog.add(samples, self._tracker.frames_to_step(0)):
                 events += self._catch_up(last=False)
         return events
 
     def flush(self) -> list[Event]:
         """End the stream, and give its last events. The next chunk begins a new stream, at a time of 0."""
         self._follow_store()
-        self._mark(self._converter.flush(), last=True)
+        self._backlog.add(self._converter.flush(), 0)
         events = self._catch_up(last=True)
         events.append(end_event(self._converter.received, self._converter.rate))
         self._converter = Converter(self._converter.rate, self._channels)
-        self._backlog = Backlog(self._tracker.model.hop)
-        for stage in (*self._marking, self._features):
-            stage.reset()
+        self._backlog.reset()
         self._tracker.reset()
         return events
 
-    def _mark(self, samples: Floats, last: bool) -> bool:
-        """Whether an event may be due."""
-        marked = front_end.step(self._marking, Batch.one(0, 0, samples), last)
-        return self._backlog.add(marked.data, self._tracker.frames_to_step(0))
-
     def _catch_up(self, last: bool) -> list[Event]:
-        return self._tracker.step(self._features.step(Batch.one(0, 0, self._backlog.take()), last), last).data
+        return self._tracker.step(self._backlog.rows(last), last).data
 
     def _follow_store(self) -> None:
         if self._store and (revision := self._store.revision()) != self._revision:

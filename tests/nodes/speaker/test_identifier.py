@@ -54,11 +54,13 @@ def test_every_form_of_the_same_audio_gives_the_same_events(demo_store, pcm):
     )
 
 
-def test_each_event_comes_with_the_first_chunk_that_completes_it(trained, talk):
-    model = trained("standard")
-    identifier, stages = Identifier(model), [*front_end.stages("standard"), Tracker(model)]
-    for chunk in np.split(talk[: 13 * 16_000], range(200, 13 * 16_000, 200)):
-        assert identifier.process(chunk) == front_end.step(stages, Batch.one(0, 0, chunk), False).data
+@pytest.mark.parametrize(("profile", "size"), [("standard", 100), ("standard", 320), ("paper", 160)])
+def test_each_event_comes_with_the_first_chunk_that_completes_it(trained, talk, profile, size):
+    model, buffer = trained(profile), np.empty(size, np.float32)
+    identifier, stages = Identifier(model), [*front_end.stages(profile), Tracker(model)]
+    for chunk in talk[: 13 * 16_000].reshape(-1, size):
+        buffer[:] = chunk
+        assert identifier.process(buffer) == front_end.step(stages, Batch.one(0, 0, chunk), False).data
 
 
 def test_a_removed_speaker_is_not_named_again(demo_store, tmp_path):

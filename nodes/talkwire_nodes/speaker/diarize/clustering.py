@@ -13,6 +13,8 @@ from talkwire_nodes.speaker.similarity import Points
 Compare = Callable[[Floats], Points]
 _AT_ONCE = 400
 """More clusters are first merged in groups of so many, so that time and memory grow linearly."""
+_LEAST_COUNTED = 40
+"""The frames that make a voice if their number is known. To count a brief one beats splitting another."""
 
 
 def cluster(
@@ -31,6 +33,7 @@ def cluster(
             break
         labels, totals, channels = merged[labels], pooled(totals, merged), channels[kept]
     frames, chosen = totals[:, -1], np.arange(len(totals))
+    least_frames = _LEAST_COUNTED if voices else least_frames
     for owners, margin in _merges(totals, channels, compare):
         if voices is None:
             if margin < 0:
