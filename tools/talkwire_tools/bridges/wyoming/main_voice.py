@@ -1,7 +1,7 @@
 """Finds the voice that gives a command, among others such as a television's.
 
-Level decides most, since a voice with another behind it is often left unnamed. A command that loses a word
-is worse than one that gains some, so doubtful speech stays.
+A command that loses a word is worse than one that gains some, so doubtful speech stays. Where voices
+overlap, the edges of turns are too rough to cut at. So voices count only across pauses, and level elsewhere.
 """
 
 import numpy as np
@@ -18,10 +18,12 @@ _FRAME_S = PIECE_S / _FRAMES_PER_PIECE
 _LOUDEST_S = 0.5  # so that a bang does not set the level
 _RANGE_DB = 8
 _MARGIN_S = 0.35
-_LEAST_S = 0.5  # of fainter speech; less may be a soft first or last word
-_OTHER_S = 1.0
-_OTHER_CONFIDENCE = 0.003
-_NAMED_DB = 3
+_LEAST_FAINT_S = 0.5  # less may be a soft first or last word
+_LEAST_VOICE_S = 1.5  # less says too little of whose voice it is
+_NAME_DB = 6
+"""What being enrolled is worth, in the choice of the main voice."""
+_LEAD_DB = 3
+"""By which the main voice must be ahead of another that is silenced."""
 
 
 def main_voice(turns: list[Event], samples: Pcm, rate: int) -> tuple[Pcm, list[Event]]:
@@ -36,8 +38,9 @@ def main_voice(turns: list[Event], samples: Pcm, rate: int) -> tuple[Pcm, list[E
     heard = [(turn, span) for turn, span in zip(turns, spans, strict=True) if span.any()]
     if not heard:
         return samples, turns
-    others = _other_voices(heard, levels)
-    kept = _loud_stretch(heard, levels, others) & ~others
+    speech = np.any(spans, axis=0)
+    others = _other_voices(heard, levels, speech)
+    kept = _loud_stretch(heard, levels, speech & ~others) & ~others
     left = [
         turn | {"start": float(own[0]), "end": float(own[-1]) + _FRAME_S}
         for turn, span in heard
@@ -46,33 +49,30 @@ def main_voice(turns: list[Event], samples: Pcm, rate: int) -> tuple[Pcm, list[E
     return samples * kept.repeat(size)[: len(samples)], left
 
 
-def _other_voices(heard: list[tuple[Event, Mask]], levels: NDArray[np.float64]) -> Mask:
-    """If an enrolled speaker is about the loudest, the turns that are clearly not theirs."""
-    others = np.zeros(len(levels), bool)
-    long = [(_level(levels[span]), turn) for turn, span in heard if span.sum() * _FRAME_S >= _OTHER_S]
-    loudest = max((level for level, _ in long), default=0.0)
-    named = [(level, turn["speaker"]) for level, turn in long if turn["speaker"] is not None]
-    if named and max(named)[0] >= _below(loudest, _NAMED_DB):
-        name = max(named)[1]
-        for turn, span in heard:
-            if turn["speaker"] != name and span.sum() * _FRAME_S >= _OTHER_S:
-                others |= span & (turn["speaker"] is not None or turn["confidence"] < _OTHER_CONFIDENCE)
+def _other_voices(heard: list[tuple[Event, Mask]], levels: NDArray[np.float64], speech: Mask) -> Mask:
+    """The longer utterances in which the main voice has no turn."""
+    ranks = [_level(levels[span]) * _ratio(_NAME_DB if turn["speaker"] else 0) for turn, span in heard]
+    main, utterances = heard[int(np.argmax(ranks))][0], np.cumsum(~speech)
+    others = speech & (np.bincount(utterances, speech)[utterances] * _FRAME_S >= _LEAST_VOICE_S)
+    for rank, (turn, span) in zip(ranks, heard, strict=True):
+        is_main = turn["voice"] == main["voice"] or (turn["speaker"] and turn["speaker"] == main["speaker"])
+        if is_main or rank * _ratio(_LEAD_DB) >= max(ranks):
+            others &= utterances != utterances[span.argmax()]
     return others
 
 
-def _loud_stretch(heard: list[tuple[Event, Mask]], levels: NDArray[np.float64], others: Mask) -> Mask:
+def _loud_stretch(heard: list[tuple[Event, Mask]], levels: NDArray[np.float64], speech: Mask) -> Mask:
     """From the first loud speech to the last, with all of any named turn that it touches."""
-    speech = np.any([span for _, span in heard], axis=0) & ~others
-    loud = np.flatnonzero(speech & (levels >= _below(_level(levels[speech]), _RANGE_DB)))
+    loud = np.flatnonzero(speech & (levels >= _level(levels[speech]) / _ratio(_RANGE_DB)))
     margin = round(_MARGIN_S / _FRAME_S)
     begin, end = max(0, loud[0] - margin), loud[-1] + 1 + margin
     for turn, span in heard:
-        if turn["speaker"] is not None and (span & speech)[loud].any():
+        if turn["speaker"] and span[loud].any():
             first, last = np.flatnonzero(span)[[0, -1]]
             begin, end = min(begin, first), max(end, last + 1)
     kept = np.ones(len(levels), bool)
     for side in (slice(begin), slice(end, None)):
-        kept[side] = speech[side].sum() * _FRAME_S < _LEAST_S
+        kept[side] = speech[side].sum() * _FRAME_S < _LEAST_FAINT_S
     return kept
 
 
@@ -80,5 +80,5 @@ def _level(levels: NDArray[np.float64]) -> float:
     return float(np.sort(levels)[-round(_LOUDEST_S / _FRAME_S) :][0])
 
 
-def _below(level: float, decibels: float) -> float:
-    return level * 10 ** (-decibels / 10)
+def _ratio(decibels: float) -> float:
+    return 10 ** (decibels / 10)
