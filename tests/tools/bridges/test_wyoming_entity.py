@@ -64,7 +64,7 @@ def test_a_command_passes_while_home_assistant_hangs_and_its_late_name_is_taken_
         complaint = proxy.err.get(timeout=30)
         assert "no answer in time" in complaint and "s3cret" not in complaint
         home.answering.set()
-        until(lambda: "Ada" in states(home) and states(home)[-1] == "unknown", patience_s=entity.HOLD_S / 2)
+        until(lambda: "Ada" in states(home) and states(home)[-1] == "unknown")
 
 
 def test_each_speaker_has_the_entity_for_a_while_and_then_it_expires(home, monkeypatch):

@@ -45,6 +45,8 @@ class SpeakerEntity:
         self._speaker: str | None = None
         self._reserved_until = 0.0
         self._may_hold_name = False
+        self._unanswered = False
+        """A name was sent and not confirmed. It may arrive after the next state, so that is sent twice."""
         self._clearing: asyncio.Task[None] | None = None
 
     async def show(self, speaker: str | None, confidence: float) -> None:
@@ -83,15 +85,16 @@ class SpeakerEntity:
             except TalkwireError as error:
                 if isinstance(error, Refused) and error.code in _MENDS:  # each would count as a failed login
                     return
-                await asyncio.sleep(_RETRY_S)
+            await asyncio.sleep(_RETRY_S)
 
     async def _set(self, speaker: str | None, confidence: float) -> None:
-        self._may_hold_name |= speaker is not None
+        if speaker is not None:
+            self._may_hold_name = self._unanswered = True
         try:
             await asyncio.wait_for(asyncio.wrap_future(self._post(speaker, confidence)), _ANSWER_S)
         except TimeoutError:
             raise TalkwireError("it gave no answer in time") from None
-        self._may_hold_name = speaker is not None
+        self._may_hold_name, self._unanswered = self._unanswered, False
 
     def _post(self, speaker: str | None, confidence: float) -> Future[None]:
         attributes = {"friendly_name": "Talkwire speaker", "icon": "mdi:account-voice"}
