@@ -81,7 +81,7 @@ def test_a_reader_is_enrolled_by_microphone_named_live_and_removed(web, corpus, 
         page.once("dialog", lambda dialog: dialog.accept())
         page.locator("#speakers > li", has_text="Nora").get_by_role("button", name="Remove").click()
         expect(page.locator("#speakers .who")).to_have_text(["Ada", "Ben"])
-        expect(page.locator("#streams .who")).to_have_text(re.compile(r"Voice \d|Somebody"))
+        expect(page.locator("#streams .who")).to_have_text(re.compile(r"Voice \d"))
         assert web.names() == ["Ada", "Ben"]
 
 

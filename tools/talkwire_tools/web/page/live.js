@@ -1,5 +1,6 @@
 // Who is talking on each stream, from the daemon's status, and the switch of this browser's microphone.
 
+import { openSocket } from "./api.js";
 import { canCapture, openMicrophone } from "./microphone.js";
 import { $, colourOf, drawTimeline, element, hint, labelOf, say, who } from "./view.js";
 
@@ -9,19 +10,36 @@ const LONGEST_STEP_S = 2; // a hidden page asks for nothing, and so does not kno
 const rows = new Map();
 export let microphone = null;
 
+// The status gives provisional verdicts, and only a stream's events the final ones, which replace them.
 class Row {
   turns = [];
+  finals = [];
   time = 0;
   now = element("span");
   canvas = element("canvas", { className: "timeline", ariaHidden: "true" });
 
-  constructor(label) {
+  constructor(label, name) {
+    if (name) this.listen(name);
     const title = element("bdi", { className: "grow" }, label);
     this.item = element("li", {}, element("div", { className: "line" }, title, this.now), this.canvas);
   }
 
+  listen(name) {
+    this.socket = openSocket("listen", { name, wait: true });
+    this.socket.onmessage = ({ data }) => {
+      const event = JSON.parse(data);
+      if (event.final) this.finals = [...this.finals.filter((turn) => turn.end > event.end - SPAN_S), event];
+      if (event.type === "end") this.listen(name); // another stream may take the name at once
+    };
+  }
+
+  remove() {
+    this.socket?.close();
+    this.item.remove();
+  }
+
   update({ time, talking, speaker, voice }) {
-    if (time < this.time) this.turns = [];
+    if (time < this.time) [this.turns, this.finals] = [[], []];
     const follows = time >= this.time && time - this.time < LONGEST_STEP_S;
     const last = this.turns.at(-1);
     const goesOn = follows && this.talking && last;
@@ -35,7 +53,9 @@ class Row {
     Object.assign(this, { time, talking });
     const turn = { speaker, voice };
     this.now.replaceChildren(talking ? who(labelOf(turn), colourOf(turn)) : hint("quiet"));
-    drawTimeline(this.canvas, this.turns, time - SPAN_S, time);
+    const isOpen = ({ start, end }) => !this.finals.some((f) => 2 * f.start < start + end && start + end <= 2 * f.end);
+    const shown = [...this.turns.filter(isOpen), ...this.finals.filter(({ end }) => end > time - SPAN_S)];
+    drawTimeline(this.canvas, shown, time - SPAN_S, time);
   }
 }
 
@@ -47,7 +67,7 @@ export function showStreams({ streams: count, open_streams: streams }) {
   for (const stream of listed) {
     const key = stream.name ?? ++unnamed;
     if (!rows.has(key)) {
-      rows.set(key, new Row(own(stream) ? "This microphone" : (stream.name ?? `Stream ${key}`)));
+      rows.set(key, new Row(own(stream) ? "This microphone" : (stream.name ?? `Stream ${key}`), stream.name));
       $("streams").append(rows.get(key).item);
     }
     rows.get(key).update(stream);
@@ -55,7 +75,7 @@ export function showStreams({ streams: count, open_streams: streams }) {
   }
   for (const [key, row] of rows) {
     if (!shown.has(key)) {
-      row.item.remove();
+      row.remove();
       rows.delete(key);
     }
   }
