@@ -44,7 +44,8 @@ def annotation(spans: Spans) -> Annotation:
 
 
 def scored(system: System, recordings: Sequence[Labelled]) -> Score:
-    metric, counts, spent = DiarizationErrorRate(collar=0, skip_overlap=False), [], 0.0
+    metric: Any = DiarizationErrorRate(collar=0, skip_overlap=False)
+    counts, spent = [], 0.0
     system(recordings[0][0][: 10 * RATE])
     for samples, reference in recordings:
         began = time.process_time()

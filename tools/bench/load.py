@@ -109,7 +109,9 @@ class Generator:
             line.socket.close()
         admitted, latencies_ms = sum(len(line.streams) for line in lines), 1000 * np.array(self._latencies)
         seconds = round((rounds - self._counted_from) * BLOCK_S)
-        return Outcome(admitted, seconds, latencies_ms, self._events["gap"], self._events["speech_start"], cpu)
+        return Outcome(
+            admitted, seconds, latencies_ms, self._events["gap"], self._events["speech_start"], cpu
+        )
 
     def _unacknowledged(self, rounds: int) -> int:
         return sum(rounds - self._acked[stream] for line in self._lines for stream in line.streams)

@@ -48,8 +48,6 @@ class Calibration(msgspec.Struct, frozen=True):
     """By which a live turn is taken for a known voice rather than a new one."""
     name_margin: float
     """By which it is taken for the voice that has its name."""
-    sure_margin: float
-    """From which its voice needs no further second opinion."""
     new_voice_frames: float
     """A shorter live turn with no name goes to the nearest known voice."""
     early_margin: float

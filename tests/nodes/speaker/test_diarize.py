@@ -10,6 +10,7 @@ from talkwire_nodes.speaker.committee import CommitteeModel
 from talkwire_nodes.speaker.diarize import clustering
 from talkwire_nodes.speaker.identify import nobody
 from talkwire_nodes.speaker.similarity import calibration_for, points
+from talkwire_nodes.speaker.standard import StandardModel
 from talkwire_tools import demo_audio
 
 SCRIPT = demo_audio.turns()
@@ -61,6 +62,14 @@ def test_a_threshold_of_zero_names_everybody(trained, talk):
     assert None not in {turn.speaker for turn in diarize(talk, trained("standard"), threshold=0)}
 
 
+def test_the_weaker_of_two_voices_that_are_nearest_to_one_speaker_gets_worse_odds(enrolment, said):
+    model = StandardModel.train({"Ada": enrolment["Ada"]}, lambda done, total: None)
+    alone = identify(model, said["Cleo"]).confidence
+    assert diarize(said["Cleo"], model, threshold=0.6 * alone)[0].speaker == "Ada"
+    together = diarize([said["Cleo"], np.zeros(RATE), said["Ada"]], model, threshold=0.6 * alone)
+    assert [turn.speaker for turn in together] == [None, "Ada"]
+
+
 def test_the_committee_hears_strangers_with_its_encoder(campplus, talk):
     model = CommitteeModel.train({}, lambda done, total: None, encoder=str(campplus.exported()))
     assert model.embedding.stop and voices_of(diarize(talk, model)) == VOICES
@@ -80,6 +89,16 @@ def test_chunks_do_not_matter_in_a_recording_of_some_minutes(talk):
     turns = diarize(long)
     assert voices_of(turns) == 4 * VOICES
     assert diarize(iter(np.array_split(long, 77))) == turns
+
+
+def test_an_iterable_that_can_be_read_only_once_loses_nothing(talk, found):
+    chunks = iter(np.array_split(talk, 5))
+
+    class Microphone:
+        def __iter__(self):
+            return (chunk for chunk in chunks)
+
+    assert diarize(Microphone()) == found
 
 
 def test_silence_has_no_turns_and_a_word_has_one(said):

@@ -26,7 +26,10 @@ def readers(audio: Archive) -> dict[str, list[Floats]]:
 
 
 def households(audio: Archive, count: int) -> Iterator[tuple[list[str], Conversation]]:
-    """Four readers to enrol, who talk with a stranger in turns of 2 to 6 s. One in four is in a room."""
+    """Four readers to enrol, who talk with a stranger in turns of 2 to 6 s.
+
+    One in four is heard in a room. In one in three, two of the enrolled are away and three strangers talk.
+    """
     people = _people(audio, "librispeech")
     for seed in range(count):
         rng = np.random.default_rng(seed)
@@ -34,7 +37,8 @@ def households(audio: Archive, count: int) -> Iterator[tuple[list[str], Conversa
         speech = {name: _joined(audio, people[name][rng.integers(1, len(people[name]))]) for name in cast}
         order = [cast[i] for i in np.cumsum(rng.integers(1, len(cast), _TURNS)) % len(cast)]
         made = _talk(rng, speech, order, rng.uniform(2, 6, _TURNS), rng.choice((0, 0.5), _TURNS))
-        yield cast[:ENROLLED], _in_a_room(rng, audio, made) if seed % 4 == 3 else made
+        away = rng.choice(sorted(set(people) - set(cast)), 2 * (seed % 3 == 1), replace=False).tolist()
+        yield [*away, *cast][:ENROLLED], _in_a_room(rng, audio, made) if seed % 4 == 3 else made
 
 
 def meetings(audio: Archive, count: int) -> Iterator[Conversation]:

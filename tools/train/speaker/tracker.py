@@ -37,10 +37,10 @@ Figures = dict[str, float]
 """Of which `loss` is made least."""
 Spans = Iterable[tuple[float, float, object]]
 _COUNTS = {"standard": (40, 40), "committee": (20, 20)}  # of households and of meetings
-_SHARED = {"same_from": 0.03, "half_frames": 25, "cut_cost": 0.3, "lag_frames": 2}
-_STAGES = {
+_STAGES: dict[Profile, tuple[dict[str, float], ...]] = {
     "standard": (
-        _SHARED | {"switch_cost": 0.4, "least_frames": 30},
+        {"same_from": 0.03, "half_frames": 25, "cut_cost": 0.4, "lag_frames": 2}
+        | {"switch_cost": 0.2, "least_frames": 30},
         {"change_cost": 0.1, "join_margin": 0.02, "new_voice_frames": 15},
         {"doubt_cost": 0.1, "early_margin": 0.4, "odds_slope": 4, "most_gain": 0.7, "most_loss": 1}
         | {"same_cost": 0.15, "pooled_margin": 0.4, "most_pooled": 1, "name_margin": 0.05},
@@ -53,6 +53,7 @@ _STAGES = {
     ),
 }
 """The settings that are fitted on files, on live voices and on live names, each with its step."""
+_MOST_STRANGERS = 4  # percent of their speech that is named
 _LEAST_GAIN = 0.03
 _DELAY_S = 0.62  # in events' time, to which the front end and a block add about 0.15 s
 
@@ -95,7 +96,7 @@ def voice_figures(trials: Sequence[Trial], found: Iterable[Spans]) -> Figures:
 
 
 def name_figures(trials: Sequence[Trial]) -> Figures:
-    """A named stranger costs three times as much as an unnamed member of the household."""
+    """A named stranger costs three times as much as an unnamed member, and far more beyond a limit."""
     own, strangers, delays = [], [], []
     for trial in trials:
         if model := trial.model:
@@ -112,7 +113,8 @@ def name_figures(trials: Sequence[Trial]) -> Figures:
                     delays.append(first - start / RATE)
     right, named_strangers = (100 * float(np.concatenate(flags).mean()) for flags in (own, strangers))
     delay_s = float(np.median(delays))
-    loss = 0.8 * (100 - right) + 0.6 * named_strangers + 40 * max(delay_s - _DELAY_S, 0) + 2 * delay_s
+    loss = 0.8 * (100 - right) + 0.6 * named_strangers + 2 * max(named_strangers - _MOST_STRANGERS, 0)
+    loss += 2 * delay_s + 40 * max(delay_s - _DELAY_S, 0)
     return {"loss": loss, "enrolled right": right, "strangers named": named_strangers, "delay": delay_s}
 
 
@@ -204,7 +206,7 @@ def main() -> None:
     options = parser.parse_args()
     audio, calibrations = recipe.begin(options), similarity.shipped()
     save_embeddings = remember_embeddings(options.work / "conversation-embeddings.pickle")
-    for profile in [options.profile] if options.profile else _STAGES:
+    for profile in (one for one in _STAGES if options.profile in (None, one)):
         print(f"{profile}: files, live voices, live names", flush=True)
         own = {name: getattr(calibrations[profile], name) for steps in _STAGES[profile] for name in steps}
         calibrations[profile] = msgspec.structs.replace(calibrations["standard"], **own)

@@ -20,7 +20,8 @@ from talkwire_nodes.speaker.identify import check_threshold, identify, model_of,
 from talkwire_nodes.speaker.model import Model
 from talkwire_nodes.speaker.similarity import Calibration, calibration_for, points
 from talkwire_nodes.speaker.store import Store
-from talkwire_nodes.speaker.verdict import Verdict, verdict
+from talkwire_nodes.speaker.tracker.presence import raised
+from talkwire_nodes.speaker.verdict import Verdict, as_verdict, verdict
 
 MOST_VOICES = 100
 _ENROLMENT_S, _NAMING_S = 300, 30
@@ -128,7 +129,7 @@ def diarization(
         heard[channel] = segmented(listener, rows, calibration.cut_cost)
     turns, channels, totals = find_turns(listener, heard, calibration, voices)
     if listener is model:
-        verdicts = {n: verdict(model, own[:-1], int(own[-1]), threshold) for n, own in totals.items()}
+        verdicts = _verdicts(model, totals, threshold, calibration.most_loss)
     else:
         clips = _speech(recording, turns, channels, _NAMING_S)
         verdicts = {number: identify(model, clip, threshold) for number, clip in clips.items()}
@@ -150,7 +151,9 @@ def find_turns(
     owners = np.repeat(np.arange(len(heard)), [len(speech.totals) for speech in heard.values()])
     everything = np.concatenate([speech.totals for speech in heard.values()])
     labels = cluster(everything, owners, compare, calibration.least_frames, voices)
-    totals, found, channels = pooled(everything, labels), [], {}
+    totals = pooled(everything, labels)
+    found: list[tuple[int, ...]] = []
+    channels: dict[int, int | None] = {}
     for owner, (channel, speech) in enumerate(heard.items()):
         given = labels[owners == owner]
         own = np.unique(given[given >= 0])
@@ -170,11 +173,24 @@ def find_turns(
     )
 
 
+def _verdicts(
+    model: Model, totals: Mapping[int, Floats], threshold: float | None, loss: float
+) -> dict[int, Verdict]:
+    """A voice loses so many log odds if another is more surely the same speaker's."""
+    found = {number: verdict(model, own[:-1], int(own[-1]), threshold) for number, own in totals.items()}
+    surest = {one.best: one for one in sorted(found.values(), key=lambda one: one.confidence)}
+    for number, one in found.items():
+        if one.best is not None and one is not surest[one.best]:
+            scores, confidence = np.array([*one.scores.values()], np.float32), raised(one.confidence, -loss)
+            found[number] = as_verdict(model, scores, confidence, int(totals[number][-1]), threshold)
+    return found
+
+
 def _speech(
     recording: Recording, turns: Sequence[Turn], channels: Mapping[int, int | None], most_s: float
 ) -> dict[int, Floats]:
     """Of each voice in `channels`."""
-    found = {}
+    found: dict[int, Floats] = {}
     for channel in set(channels.values()):
         wanted = [voice for voice, own in channels.items() if own == channel]
         found |= excerpts(recording.blocks(channel), [turn[:3] for turn in turns], wanted, most_s)

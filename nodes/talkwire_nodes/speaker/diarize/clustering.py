@@ -46,7 +46,7 @@ def cluster(
     sizes = np.bincount(chosen, frames, len(totals))
     largest = [np.argmax(sizes * (channels == channel)) for channel in set(channels.tolist())]
     sizes[largest] = np.inf
-    count = min(voices, np.count_nonzero(sizes)) if voices else (sizes >= least_frames).sum()
+    count = min(voices, int(np.count_nonzero(sizes))) if voices else int((sizes >= least_frames).sum())
     numbers = np.full(len(totals), -1)
     numbers[np.argsort(-sizes, kind="stable")[:count]] = np.arange(count)
     return numbers[chosen][labels]

@@ -5,7 +5,7 @@ import itertools
 import logging
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from os import PathLike
 from pathlib import Path
@@ -77,8 +77,8 @@ def _in_memory(audio: Any, rate: int, again: bool) -> Recording:
     rest = iter(given)
     first = list(itertools.islice(rest, 1))
     is_stereo = any(_is_stereo(chunk) for chunk in first)
-    chunks = itertools.chain(first, rest) if rest is given else given
-    if rest is given and (again or is_stereo):  # copied, as the caller may reuse its buffer
+    chunks = given if isinstance(given, Sequence) else itertools.chain(first, rest)
+    if chunks is not given and (again or is_stereo):  # copied, as the caller may reuse its buffer
         chunks = [bytes(one) if isinstance(one, samples.BYTES) else as_array(one).copy() for one in chunks]
     return Recording(functools.partial(_channel, chunks, rate), is_stereo)
 

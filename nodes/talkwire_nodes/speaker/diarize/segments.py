@@ -52,7 +52,7 @@ def segmented(model: Model, rows: Iterable[Floats], cut_cost: float) -> Speech:
             joined, count = np.concatenate(held), min(len(at), _FRAMES_AT_ONCE)
             parts = _segments(model, joined[:count], at[:count], marks, cut_cost, count == len(at))
             for store, part in zip(kept, parts, strict=True):
-                store += part.tobytes()
+                store += np.asarray(part).tobytes()
             done = int(parts[1].sum())
             held, at = [joined[done:]], at[done:]
         if not len(at):

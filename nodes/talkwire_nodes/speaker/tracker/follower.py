@@ -1,6 +1,5 @@
 """What the tracker does where a stream needs an event: it begins, divides and ends turns, and judges them."""
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,7 +9,7 @@ from talkwire_nodes.speaker.model import Judgement, Model
 from talkwire_nodes.speaker.similarity import calibration_for
 from talkwire_nodes.speaker.tracker.change import LEAST_STEPS, speaker_change, voice_change
 from talkwire_nodes.speaker.tracker.labels import NEW_VOICE, PATIENCE, UNKNOWN, Labels
-from talkwire_nodes.speaker.tracker.presence import PRESENT_SAMPLES, holders, raised
+from talkwire_nodes.speaker.tracker.presence import PRESENT_SAMPLES, holders, pull, raised
 from talkwire_nodes.speaker.tracker.running_sums import (
     END,
     FIRST,
@@ -174,16 +173,14 @@ class Follower:
             theirs, pooled, _ = self._judged(voice.evidence)
             pooled = raised(pooled, settings.pooled_margin)
         voice.speaker, voice.confidence = theirs if pooled >= self._threshold else UNKNOWN, pooled
-        odds = 0.0
-        if voice in present:
-            reach = max(settings.odds_slope * (margins[voice] + settings.join_margin), 0)
-            wanted = _log_odds(pooled if theirs == best else 1 - pooled) - _log_odds(confidence)
-            wanted = wanted if theirs == best else min(wanted, 0)
-            odds = min(max(wanted, -min(reach, settings.most_pooled)), reach, settings.most_pooled)
-        if rival and rival is not voice and rival.confidence > pooled:
-            odds += min(max(settings.odds_slope * margins[rival], -settings.most_loss), 0)
         if self.model.names:
             self._labels.presence.update(stream, voices.known)
+            odds = 0.0
+            if voice in present:
+                target = pooled if theirs == best else min(1 - pooled, confidence)
+                odds += pull(confidence, target, margins[voice], settings)
+            if rival and rival is not voice and rival.confidence > pooled:
+                odds += min(max(settings.odds_slope * margins[rival], -settings.most_loss), 0)
             confidence = raised(confidence, odds)
         return as_verdict(self.model, scores, confidence, int(total[-1]), self._threshold), voice.number
 
@@ -199,7 +196,3 @@ class Follower:
         if stream not in self._voices:
             self._voices[stream] = Voices(self.model, self.calibration)
         return self._voices[stream]
-
-
-def _log_odds(confidence: float) -> float:
-    return math.log((confidence + 1e-7) / (1 - confidence + 1e-7))

@@ -63,6 +63,16 @@ def holders(voices: Iterable[Voice]) -> dict[int, Voice]:
     return {voice.speaker: voice for voice in sorted(named, key=lambda voice: voice.confidence)}
 
 
+def pull(confidence: float, target: float, margin: float, calibration: Calibration) -> float:
+    """The log odds that move a turn's confidence to its voice's, as far as their margin allows."""
+    reach = min(max(calibration.odds_slope * (margin + calibration.join_margin), 0), calibration.most_pooled)
+    return min(max(_log_odds(target) - _log_odds(confidence), -reach), reach)
+
+
+def _log_odds(confidence: float) -> float:
+    return math.log((confidence + 1e-7) / (1 - confidence + 1e-7))
+
+
 @kernel(fastmath={"reassoc"})
 def bonus(
     slots: Ints,

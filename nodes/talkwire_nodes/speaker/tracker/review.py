@@ -32,6 +32,8 @@ from talkwire_nodes.speaker.verdict import Verdict, as_verdict, verdict
 
 _HOPELESS = 0.02
 """A turn that has had a second opinion gets no more for its name on speech with less confidence."""
+_SURE_MARGIN = 0.15
+"""With a known voice, from which a turn needs no more opinions for its voice."""
 _MOST_OPINIONS = 8  # that a turn keeps
 
 
@@ -112,7 +114,7 @@ class Reviewer(Follower):
         """Whether a turn with one opinion is still not surely of a voice that the stream knows."""
         if not self.model.embedding.stop or len(self._turns[stream].opinions) > 1:
             return False
-        return max(self._voices_of(stream).margins(total), default=0) < self.calibration.sure_margin
+        return max(self._voices_of(stream).margins(total), default=0) < _SURE_MARGIN
 
     def _take_in(self, events: Events, stream: int, position: int, number: int) -> None:
         """A new name for the speech that was asked about may also begin a new turn."""

@@ -47,7 +47,7 @@ class Voices:
                 total[model.embedding] = voice.total[old.embedding]
             voice.total, voice.speaker, voice.confidence = total, -1, 0.0
 
-    def margins(self, total: Totals) -> list[float]:
+    def margins(self, total: Floats | Totals) -> list[float]:
         """Of this speech with each known voice. All 0 in a profile without voiceprints."""
         if not (self.known and self._model.voiceprint.stop):
             return [0.0] * len(self.known)
