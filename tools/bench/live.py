@@ -25,9 +25,11 @@ _SHARED = 250
 _CONFIRM_S, _PROBE_S, _SHORT_S, _RAMP_S = 60, 2, 6, 10
 _SEARCH_STEPS = (1.5, 1.2, 1.1)
 """After each probe, the number of streams goes up or down by the next of these factors."""
-_STEP_DOWN = 0.88
-_RETRYING_S = 15
-"""A run that begins later than this after the probes is not given up, which bounds the benchmark's time."""
+_SAFE_MS = 17
+"""A probe is too short to meet the worst moments, so it passes only with a p99 under this."""
+_STEP_DOWN = 0.9
+_RETRYING_S = 18
+"""Long runs are given up only for this long after the probes, which keeps the benchmark within 6 minutes."""
 _FLEET, _HEADROOM, _SPARE_PERCENT = 100_000, 2 / 3, 10
 _ROUND_TRIP = """
 [nodes.loop]
@@ -66,6 +68,10 @@ class Point(NamedTuple):
     @property
     def on_time(self) -> bool:
         return self.p99_ms < DEADLINE_MS and not self.gaps and self.admitted == self.load.streams
+
+    @property
+    def is_safe(self) -> bool:
+        return self.on_time and self.p99_ms < _SAFE_MS
 
 
 def measure(store: Path, load: Load, nuisance: Callable[[str], None] | None = None) -> Point:
@@ -126,16 +132,13 @@ def _search(store: Path, kind: Kind) -> list[Point]:
     points, streams = [], kind.load.streams
     for factor in _SEARCH_STEPS:
         points.append(measure(store, kind.load._replace(streams=streams)))
-        streams = _rounded(streams * factor if points[-1].on_time else streams / factor)
-    streams = max((point.admitted for point in points if point.on_time), default=streams)
-    last_chance = time.monotonic() + _RETRYING_S
-    while True:
-        may_retry = time.monotonic() < last_chance
-        load = kind.load._replace(streams=streams, seconds=_CONFIRM_S, may_give_up=may_retry)
-        points.append(measure(store, load))
-        if points[-1].on_time or points[-1].seconds == _CONFIRM_S:
-            return points
+        streams = _rounded(streams * factor if points[-1].is_safe else streams / factor)
+    streams = max((point.admitted for point in points if point.is_safe), default=streams)
+    load = kind.load._replace(seconds=_CONFIRM_S, give_up_by=time.monotonic() + _RETRYING_S)
+    while points[-1].seconds < _CONFIRM_S:
+        points.append(measure(store, load._replace(streams=streams)))
         streams = _rounded(streams * _STEP_DOWN)
+    return points
 
 
 def _rounded(streams: float) -> int:

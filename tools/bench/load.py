@@ -37,8 +37,8 @@ class Load(NamedTuple):
     receive: p.Receive | None = None
     ramp_s: float = 0.0
     """Open the streams one by one over this long, while the others run. Otherwise all before any speaks."""
-    may_give_up: bool = False
-    """Stop as soon as the run is unlikely to be on time."""
+    give_up_by: float = 0.0
+    """Until then, by the monotonic clock, stop as soon as the run is unlikely to be on time."""
 
 
 class Outcome(NamedTuple):
@@ -76,10 +76,10 @@ class Generator:
 
     def __init__(self, url: str, load: Load) -> None:
         self._load, self._blocks, self._size = load, speech_blocks(load.rate), round(BLOCK_S * load.rate)
+        self._readable = select.epoll()  # before the sockets, since `select` takes only low descriptors
         count = -(-load.streams // load.per_connection)
         self._lines = [_Line(url, BLOCK_S * i / count) for i in range(count)]
         self._by_descriptor = {line.socket.fileno(): line for line in self._lines}
-        self._readable = select.epoll()
         for line in self._lines:
             self._readable.register(line.socket, select.EPOLLIN)
             line.send(p.encode(p.Hello(p.VERSION)))
@@ -132,7 +132,11 @@ class Generator:
         due: list[Any] = []
         message = p.Blocks(due)
         for number in range(rounds):
-            if load.may_give_up and number % round(1 / BLOCK_S) == 0 and self._is_hopeless(number):
+            if (
+                time.monotonic() < load.give_up_by
+                and number % round(1 / BLOCK_S) == 0
+                and self._is_hopeless(number)
+            ):
                 return number
             if load.ramp_s:
                 self._open(min(load.streams, int(load.streams * number * BLOCK_S / load.ramp_s)), number)
