@@ -121,7 +121,7 @@ class Transport:
         if len(frame) > p.MAX_MESSAGE_BYTES:
             raise Refused("too_large", f"a message may have {p.MAX_MESSAGE_BYTES} bytes, not {len(frame)}")
         try:
-            return _decode(frame)
+            return _decode(frame.buffer)
         except (msgspec.DecodeError, ValueError, RecursionError) as error:
             raise Refused("malformed", str(error)[:200]) from None
 
