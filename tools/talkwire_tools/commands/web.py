@@ -57,8 +57,9 @@ def web(
         raise TalkwireError("this needs the web extra; in Talkwire's folder, run: pip install '.[web]'")
     import uvloop
 
-    from talkwire import AsyncClient
-    from talkwire_nodes.speaker.store import Store
+    import talkwire
+    from talkwire.client.asynchronous import AsyncClient
+    from talkwire.runtime.worker import freeze_heap
     from talkwire_tools.bridges.server import bound_socket, bridging, host_and_port
     from talkwire_tools.web.access import Access, origin_of
     from talkwire_tools.web.app import new_app
@@ -89,9 +90,10 @@ def web(
 
     async def run() -> None:
         uploads = Uploads(round(max_upload * 1e6), timeout)
-        async with AsyncClient(daemon_url, key) as daemon:
-            store = None if connect else Store(speakers).path.absolute()
-            app = new_app(Bridge(daemon, store, access, uploads, CallEvents(stop.set), timeout))
+        store = None if connect else talkwire.Store(speakers).path.absolute()
+        async with AsyncClient(daemon_url, key) as daemon, AsyncClient(daemon_url, key) as requests:
+            app = new_app(Bridge(daemon, requests, store, access, uploads, CallEvents(stop.set), timeout))
+            freeze_heap()
             port.listen()
             if not given:
                 note(f"TALKWIRE_TOKEN is not set, so here is one for this run: {public_url}/#token={token}")

@@ -23,6 +23,8 @@ _ANSWER_S = 5
 @dataclass(frozen=True)
 class Bridge:
     daemon: AsyncClient
+    requests: AsyncClient
+    """A second connection, for requests about speakers, so that no live audio waits behind their clips."""
     store: Path | None
     """That of a private daemon."""
     access: Access

@@ -63,5 +63,5 @@ async def analyse(
         SourcedAudio(each) for each in await upload.work("for_daemon", audio.channel, audio.rate, by_party)
     ]
     if kind == "identify":
-        return await bridge.daemon.identify(clips[0], **options)
-    return await bridge.daemon.diarize(clips, **options)
+        return await bridge.requests.identify(clips[0], **options)
+    return await bridge.requests.diarize(clips, **options)

@@ -21,17 +21,13 @@ from talkwire_tools.web.refusals import response_for
 
 _SHUTDOWN_S = 5
 """Enough for the last verdicts of calls."""
-_FULL = (
+_FULL = Refused("capacity", f"{MAX_CONNECTIONS} connections are open, which is the limit")
+_FULL_HEAD = (
     b"HTTP/1.1 503 Service Unavailable\r\nConnection: close\r\nContent-Type: application/json\r\n\r\n"
-    + bytes(
-        response_for(Refused("capacity", f"{MAX_CONNECTIONS} connections are open, which is the limit")).body
-    )
 )
+_POLICY = "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 _HEADERS = [
-    (
-        "Content-Security-Policy",
-        "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
-    ),
+    ("Content-Security-Policy", _POLICY),
     ("X-Content-Type-Options", "nosniff"),
     ("Cache-Control", "no-store"),
 ]
@@ -70,7 +66,7 @@ class _Http(_DropsStalledReaders, H11Protocol):
         super().connection_made(transport)
         self._await_request()
         if len(self.connections) > MAX_CONNECTIONS:
-            transport.write(_FULL)
+            transport.write(_FULL_HEAD + response_for(_FULL).body)
             transport.close()
 
     def on_response_complete(self) -> None:

@@ -53,7 +53,7 @@ class ListenOptions(Options):
 @router.get("/v1/speakers", response_model=list[schemas.Speaker])
 async def speakers(bridge: TheBridge) -> Any:
     """List the enrolled speakers."""
-    return await bridge.daemon.speakers()
+    return await bridge.requests.speakers()
 
 
 @router.post(_SPEAKER, response_model=schemas.Enrolled, openapi_extra=AUDIO_BODY)
@@ -63,7 +63,7 @@ async def enroll(
     """Add a recording to a new or an enrolled speaker."""
     async with bridge.uploads.received(request) as upload:
         clip = SourcedAudio(await while_connected(request, _speech(bridge, upload, options)), options.source)
-        return upload.with_warnings(await bridge.daemon.enroll(name, clip, options.replace, options.force))
+        return upload.with_warnings(await bridge.requests.enroll(name, clip, options.replace, options.force))
 
 
 async def _speech(bridge: Bridge, upload: Upload, options: EnrollOptions) -> Floats:
@@ -81,30 +81,30 @@ async def rename(bridge: TheBridge, name: str, options: Annotated[RenameOptions,
     """Give a speaker another name."""
     async with _enrolled(bridge, name):
         if options.merge:
-            await bridge.daemon.merge(name, options.to, options.force)
+            await bridge.requests.merge(name, options.to, options.force)
         else:
-            await bridge.daemon.rename(name, options.to)
+            await bridge.requests.rename(name, options.to)
 
 
 @router.delete(_SPEAKER, status_code=204)
 async def remove(bridge: TheBridge, name: str, _: Annotated[Options, Query()]) -> None:
     """Erase a speaker: the name, the audio and their part of the model."""
     async with _enrolled(bridge, name):
-        await bridge.daemon.remove(name)
+        await bridge.requests.remove(name)
 
 
 @router.get(_CLIPS, response_model=list[schemas.Clip])
 async def clips(bridge: TheBridge, name: str) -> Any:
     """List a speaker's clips."""
     async with _enrolled(bridge, name):
-        return await bridge.daemon.clips(name)
+        return await bridge.requests.clips(name)
 
 
 @router.delete(_CLIPS, status_code=204)
 async def remove_clip(bridge: TheBridge, name: str, options: Annotated[ClipOptions, Query()]) -> None:
     """Erase one clip. With their only clip, the speaker goes too."""
     async with _enrolled(bridge, name):
-        await bridge.daemon.remove_clip(name, options.id)
+        await bridge.requests.remove_clip(name, options.id)
 
 
 @asynccontextmanager
@@ -113,7 +113,9 @@ async def _enrolled(bridge: Bridge, name: str) -> AsyncIterator[None]:
     try:
         yield
     except Refused as error:
-        if error.code == "speakers" and all(each["name"] != name for each in await bridge.daemon.speakers()):
+        if error.code == "speakers" and all(
+            each["name"] != name for each in await bridge.requests.speakers()
+        ):
             raise Refused("not_found", str(error)) from None
         raise
 
@@ -135,13 +137,13 @@ async def enroll_stream(
             if latest:
                 await socket.send_json(latest)
 
-    enrolment = bridge.daemon.enroll_stream(**options.model_dump(), progress=progress)
+    enrolment = bridge.requests.enroll_stream(**options.model_dump(), progress=progress)
     try:
         report = await while_connected(socket, first_of(enrolment, tell_progress()))
     except Refused:
         raise
     except TalkwireError as error:
-        await promptly(bridge.daemon.status())  # if the daemon is there, the fault was in the audio
+        await promptly(bridge.requests.status())  # if the daemon is there, the fault was in the audio
         raise Refused("audio", str(error)) from None
     await socket.send_json({"type": "enrolled", **report})
     await socket.close()
