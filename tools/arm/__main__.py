@@ -16,6 +16,8 @@ from talkwire import Store
 from talkwire_tools import demo_audio
 
 _FEATURES = {"cortex-a72": "+neon", "cortex-a76": "+neon,+dotprod"}
+_INTEGER_PRODUCTS = {"cortex-a72": "smull", "cortex-a76": "sdot"}
+"""What the dense layer's 8-bit form must use. Its form for floats would otherwise hide a scalar one."""
 _CHECKS = {
     "codec": ("codec", "cortex-a72"),
     "pi4": ("speaker", "cortex-a72"),
@@ -67,8 +69,8 @@ def _neon_findings(there: dict[str, Any], cpu: str) -> dict[str, bool]:
     findings = {}
     for kernel, found in there["neon"].items():
         counts = ", ".join(f"{count} {name}" for name, count in Counter(found).most_common())
-        needs_dot = kernel == "jit.dense:dense" and "+dotprod" in _FEATURES[cpu]
-        findings[f"{kernel} has NEON products: {counts}"] = "sdot" in found if needs_dot else bool(found)
+        needed = _INTEGER_PRODUCTS[cpu] if kernel == "jit.dense:dense" else ""
+        findings[f"{kernel} has NEON products: {counts}"] = any(needed in name for name in found)
     return findings
 
 
