@@ -5,6 +5,7 @@ therefore shrinks with their lengths, as a correlation does with the reliability
 """
 
 import functools
+import math
 from importlib.resources import files
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from talkwire_nodes.jit.kernel import kernel
 from talkwire_nodes.speaker.model import Model
 
 CALIBRATION = files("talkwire_nodes.speaker") / "similarity.json"
+_MOST_FRAMES = 900  # about 15 s; one person's speech never agrees better with itself than so much does
 
 
 class Calibration(msgspec.Struct, frozen=True):
@@ -103,6 +105,25 @@ def points(model: Model, totals: NDArray[np.floating], calibration: Calibration)
     return Points(*_points(np.array(totals, np.float32), np.array(members), np.array(settings, float)))
 
 
+def joined(model: Model, first: Floats, second: Floats, calibration: Calibration) -> Floats:
+    """The sum of two totals, scaled down as far as they repeat each other, as a recorded prompt does.
+
+    What their cosine has beyond that of independent speech is taken for noise that they share.
+    """
+    one, other, n, m = first[model.voiceprint], second[model.voiceprint], float(first[-1]), float(second[-1])
+    cosine = float(one @ other) / (math.sqrt(float(one @ one) * float(other @ other)) + 1e-9)
+    r, s = (reliability(frames, float(calibration.half_frames)) for frames in (n, m))
+    shared = min(max((cosine - r * s) / math.sqrt((1 - r * r) * (1 - s * s)), 0), 1)
+    return (first + second) * np.float32((n + m) / (n + m + 2 * shared * math.sqrt(n * m)))
+
+
+@kernel()
+def reliability(frames: float, half_frames: float) -> float:
+    """The cosine that the voiceprint of so much speech has with the true one."""
+    frames = min(frames, _MOST_FRAMES)
+    return math.sqrt(frames / (frames + half_frames))
+
+
 @kernel(fastmath={"reassoc"})
 def _points(totals: Floats, members: Ints, settings: np.ndarray) -> tuple[Floats, Floats]:
     """Each member has a range of columns and the column of its frames; and its weight and two settings."""
@@ -122,6 +143,6 @@ def _points(totals: Floats, members: Ints, settings: np.ndarray) -> tuple[Floats
             scale = np.float32(np.sqrt(weight / square))
             for i in range(len(own)):
                 directions[span, at + i] = scale * own[i]
-            limits[span, member] = np.sqrt(weight * same_from * frames / (frames + half_frames))
+            limits[span, member] = np.sqrt(weight * same_from) * reliability(frames, half_frames)
             at += len(own)
     return directions, limits

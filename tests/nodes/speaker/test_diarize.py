@@ -1,5 +1,3 @@
-import functools
-
 import numpy as np
 import pytest
 import soundfile
@@ -9,7 +7,7 @@ from talkwire_nodes.dsp import RATE
 from talkwire_nodes.speaker.committee import CommitteeModel
 from talkwire_nodes.speaker.diarize import clustering
 from talkwire_nodes.speaker.identify import nobody
-from talkwire_nodes.speaker.similarity import calibration_for, points
+from talkwire_nodes.speaker.similarity import calibration_for
 from talkwire_nodes.speaker.standard import StandardModel
 from talkwire_tools import demo_audio
 
@@ -84,10 +82,10 @@ def test_one_person_is_one_voice(enrolment):
     assert set(voices_of(diarize(enrolment["Ben"][0]))) == {1}
 
 
-def test_chunks_do_not_matter_in_a_recording_of_some_minutes(talk):
-    long = np.tile(talk, 4)
+def test_neither_chunks_nor_repeated_speech_matter_in_a_recording_of_some_minutes(talk):
+    long = np.tile(talk, 16)
     turns = diarize(long)
-    assert voices_of(turns) == 4 * VOICES
+    assert voices_of(turns) == 16 * VOICES
     assert diarize(iter(np.array_split(long, 77))) == turns
 
 
@@ -157,6 +155,5 @@ def test_thousands_of_segments_are_clustered_in_groups():
         random.normal(size=(25, size))[people] + random.normal(size=(2000, size)) / 2
     )
     totals[:, -1] = 150
-    compare = functools.partial(points, model, calibration=calibration_for(model))
-    labels = clustering.cluster(totals, np.zeros(len(people), int), compare, 100, None)
+    labels = clustering.cluster(model, totals, np.zeros(len(people), int), calibration_for(model), None)
     assert len(set(labels)) == len(set(zip(labels, people, strict=True))) == 25

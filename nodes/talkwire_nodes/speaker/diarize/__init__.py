@@ -150,7 +150,7 @@ def find_turns(
     compare = functools.partial(points, model, calibration=calibration)
     owners = np.repeat(np.arange(len(heard)), [len(speech.totals) for speech in heard.values()])
     everything = np.concatenate([speech.totals for speech in heard.values()])
-    labels = cluster(everything, owners, compare, calibration.least_frames, voices)
+    labels = cluster(model, everything, owners, calibration, voices)
     totals = pooled(everything, labels)
     found: list[tuple[int, ...]] = []
     channels: dict[int, int | None] = {}

@@ -3,14 +3,14 @@
 A cluster is compared by its pooled evidence and by how much speech that is, which no library's linkage knows.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
 from talkwire.frames import Floats, Ints
-from talkwire_nodes.speaker.similarity import Points
+from talkwire_nodes.speaker.model import Model
+from talkwire_nodes.speaker.similarity import Calibration, joined, points
 
-Compare = Callable[[Floats], Points]
 _AT_ONCE = 400
 """More clusters are first merged in groups of so many, so that time and memory grow linearly."""
 _LEAST_COUNTED = 40
@@ -18,23 +18,29 @@ _LEAST_COUNTED = 40
 
 
 def cluster(
-    totals: Floats, channels: Ints, compare: Compare, least_frames: float, voices: int | None
+    model: Model, totals: Floats, channels: Ints, calibration: Calibration, voices: int | None
 ) -> Ints:
     """Each segment's voice, from 0, or -1 if it is in a cluster too small to be one.
 
     No voice is in two channels. There are `voices` of them if that is given, and the segments allow it.
     """
-    labels = np.arange(len(totals))
+    labels, frames, totals = np.arange(len(totals)), totals[:, -1], totals.copy()
     while len(totals) > (most := max(_AT_ONCE, 8 * (voices or 0))):
-        groups = np.array_split(np.arange(len(totals)), -(-len(totals) // most))
-        merged = np.concatenate([own[_thinned(totals[own], channels[own], compare)] for own in groups])
-        kept, merged = np.unique(merged, return_inverse=True)
+        owners = np.arange(len(totals))
+        for rows in np.array_split(owners.copy(), -(-len(totals) // most)):
+            group = slice(rows[0], rows[-1] + 1)
+            merges = _merges(model, totals[group], channels[group], calibration)
+            for done, (own, margin) in enumerate(merges):
+                if margin < 0 or 4 * done >= 3 * len(rows):  # only the surest, as the groups have yet to meet
+                    break
+                owners[group] = rows[own]
+        kept, merged = np.unique(owners, return_inverse=True)
         if len(kept) == len(totals):
             break
-        labels, totals, channels = merged[labels], pooled(totals, merged), channels[kept]
-    frames, chosen = totals[:, -1], np.arange(len(totals))
-    least_frames = _LEAST_COUNTED if voices else least_frames
-    for owners, margin in _merges(totals, channels, compare):
+        labels, totals, channels = merged[labels], totals[kept], channels[kept]
+    frames, chosen = np.bincount(labels, frames), np.arange(len(totals))
+    least_frames = _LEAST_COUNTED if voices else calibration.least_frames
+    for owners, margin in _merges(model, totals, channels, calibration):
         if voices is None:
             if margin < 0:
                 break
@@ -60,30 +66,25 @@ def pooled(totals: Floats, labels: Ints) -> Floats:
     return sums[:-1]
 
 
-def _thinned(totals: Floats, channels: Ints, compare: Compare) -> Ints:
-    """The owners after the surest three quarters of the merges."""
-    chosen = np.arange(len(totals))
-    for done, (owners, margin) in enumerate(_merges(totals, channels, compare)):
-        if margin < 0 or 4 * done >= 3 * len(totals):
-            break
-        chosen = owners
-    return chosen
+def _merges(
+    model: Model, totals: Floats, channels: Ints, calibration: Calibration
+) -> Iterator[tuple[Ints, float]]:
+    """For each merge, the row that would stand for each row's cluster, and its margin.
 
-
-def _merges(totals: Floats, channels: Ints, compare: Compare) -> Iterator[tuple[Ints, float]]:
-    """After each merge, the row that stands for each row's cluster, and the margin of that merge."""
-    totals, owners, points = totals.copy(), np.arange(len(totals)), compare(totals)
+    The merge is made in `totals` when the next is asked for.
+    """
+    owners, clusters = np.arange(len(totals)), points(model, totals, calibration)
     may_merge = (channels[:, None] == channels) & ~np.eye(len(totals), dtype=bool)
-    margins = np.where(may_merge, points.margins(points), -np.inf)
+    margins = np.where(may_merge, clusters.margins(clusters), -np.inf)
     while True:
         kept, gone = sorted(divmod(int(margins.argmax()), len(totals)))
         if not may_merge[kept, gone]:
             return
         owners = np.where(owners == gone, kept, owners)
         yield owners, margins.max()
-        totals[kept] += totals[gone]
-        new = compare(totals[kept : kept + 1])
-        points.directions[kept], points.limits[kept] = new
+        totals[kept] = joined(model, totals[kept], totals[gone], calibration)
+        new = points(model, totals[kept : kept + 1], calibration)
+        clusters.directions[kept], clusters.limits[kept] = new
         may_merge[gone] = may_merge[:, gone] = False
         margins[gone] = margins[:, gone] = -np.inf
-        margins[kept] = margins[:, kept] = np.where(may_merge[kept], new.margins(points)[0], -np.inf)
+        margins[kept] = margins[:, kept] = np.where(may_merge[kept], new.margins(clusters)[0], -np.inf)

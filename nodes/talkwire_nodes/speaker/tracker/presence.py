@@ -14,7 +14,7 @@ from talkwire_nodes.dsp import RATE
 from talkwire_nodes.jit.kernel import kernel
 from talkwire_nodes.jit.state import with_fresh_row
 from talkwire_nodes.speaker.model import Model, unit
-from talkwire_nodes.speaker.similarity import Calibration
+from talkwire_nodes.speaker.similarity import Calibration, reliability
 from talkwire_nodes.speaker.tracker.voices import Voice
 
 PRESENT_SAMPLES = 120 * RATE
@@ -46,10 +46,10 @@ class Presence:
         self.slots[stream] = 0
         latest = sorted(holders(voices).values(), key=lambda voice: -voice.heard_at)
         for slot, voice in enumerate(latest[:_SLOTS]):
-            reliability = voice.total[-1] / (voice.total[-1] + self._calibration.half_frames)
+            own = reliability(float(voice.total[-1]), float(self._calibration.half_frames))
             self.slots[stream, slot] = voice.speaker, voice.heard_at + PRESENT_SAMPLES
             self.voiceprints[stream, slot, :_LIMIT] = unit(voice.total[self._voiceprint])
-            self.voiceprints[stream, slot, _LIMIT] = self._calibration.same_from * math.sqrt(reliability)
+            self.voiceprints[stream, slot, _LIMIT] = self._calibration.same_from * own
 
     def bonus(self, stream: int, speaker: int, total: np.ndarray, position: int) -> float:
         voiceprint = total[self._voiceprint].astype(np.float32)
@@ -93,7 +93,7 @@ def bonus(
             for i in range(size):
                 product += known[i] * voiceprint[i]
                 square += voiceprint[i] * voiceprint[i]
-            margin = product / np.sqrt(square) - known[size] * np.sqrt(frames / (frames + half_frames))
+            margin = product / np.sqrt(square) - known[size] * reliability(float(frames), half_frames)
             return min(max(slope * margin, least), most)
     return 0.0
 
