@@ -152,7 +152,7 @@ class Generator:
         return rounds
 
     def _is_hopeless(self, number: int) -> bool:
-        self._late += np.count_nonzero(np.array(self._latencies[self._checked :]) >= DEADLINE_MS / 1000)
+        self._late += int(np.sum(np.array(self._latencies[self._checked :]) >= DEADLINE_MS / 1000))
         self._checked = len(self._latencies)
         rounds = min(number - self._counted_from + _HOPE_S / BLOCK_S, self._load.seconds / BLOCK_S)
         return self._late > 0.01 * rounds * self._load.streams
