@@ -2,6 +2,8 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 from pipecat.frames.frames import (
@@ -21,6 +23,7 @@ from talkwire_nodes.speaker.model import Model
 from talkwire_nodes.speaker.store import Store
 from talkwire_tools.transcripts import TextForm, main_speaker
 
+_STEP_S = 0.1  # of audio at a time, which is how often a verdict can change
 _MAX_WAITING = 8
 
 
@@ -48,6 +51,7 @@ class SpeakerTagger(FrameProcessor):
         self._mute, self._form = mute_strangers, TextForm(text, "text")
         self._identifier, self._format = Identifier(speakers, threshold=threshold), (RATE, 1)
         self._thread = ThreadPoolExecutor(1, "talkwire")
+        self._audio: list[InputAudioRawFrame] = []
         self._turns: dict[float, Event] = {}
         """The latest verdict on each turn since the user last stopped, by its start."""
         self._waiting: list[str | None] = []
@@ -62,22 +66,28 @@ class SpeakerTagger(FrameProcessor):
                 return
             frame.text = self._form.fill(frame.text, speaker)
         await self.push_frame(frame, direction)
-        if isinstance(frame, InputAudioRawFrame | VADUserStoppedSpeakingFrame):
+        if isinstance(frame, InputAudioRawFrame):
+            self._audio.append(frame)
+        stopped = isinstance(frame, VADUserStoppedSpeakingFrame)
+        if stopped or sum(held.num_frames / held.sample_rate for held in self._audio) >= _STEP_S:
+            audio, self._audio = self._audio, []
             try:
-                for event in await asyncio.wrap_future(self._thread.submit(self._identify, frame)):
+                for event in await asyncio.wrap_future(self._thread.submit(self._identify, audio, stopped)):
                     self._follow(event)
             except TalkwireError:  # pipecat reports it and goes on, which must not be with the last name
                 self._turns, self._waiting, self._last = {}, [], None
                 raise
 
-    def _identify(self, frame: InputAudioRawFrame | VADUserStoppedSpeakingFrame) -> list[Event]:
-        if isinstance(frame, VADUserStoppedSpeakingFrame):
-            return self._identifier.flush()
-        if (frame.sample_rate, frame.num_channels) != self._format:
-            rate, channels = frame.sample_rate, frame.num_channels
-            self._identifier = Identifier(self._speakers, rate, channels=channels, threshold=self._threshold)
-            self._format = rate, channels
-        return self._identifier.process(frame.audio)
+    def _identify(self, audio: list[InputAudioRawFrame], stopped: bool) -> list[Event]:
+        events = []
+        for (rate, channels), frames in groupby(audio, attrgetter("sample_rate", "num_channels")):
+            if (rate, channels) != self._format:
+                self._identifier = Identifier(
+                    self._speakers, rate, channels=channels, threshold=self._threshold
+                )
+                self._format = rate, channels
+            events += self._identifier.process(b"".join(frame.audio for frame in frames))
+        return events + self._identifier.flush() if stopped else events
 
     def _follow(self, event: Event) -> None:
         if event["type"] == "speech_start":
