@@ -44,8 +44,9 @@ class Probation(Generic[Stream]):
         self._established: set[Stream] = set()
         self._blocks = self._late_blocks = self._bad_reviews = 0
         self._late_at = -math.inf
-        self._least_s, self._last_least_s = math.inf, 0.0
-        """The least latency since the latest review, and in the review before."""
+        self._least_s: dict[int, float] = {}
+        """The least latency of each origin since the last review. One may be full while another is not."""
+        self._last_least_s = 0.0
 
     def add(self, stream: Stream) -> None:
         self._silent[stream] = None
@@ -55,10 +56,10 @@ class Probation(Generic[Stream]):
         self._newcomers.pop(stream, None)
         self._established.discard(stream)
 
-    def count_blocks(self, blocks: int, latency_s: float) -> None:
+    def count_blocks(self, origin: int, blocks: int, latency_s: float) -> None:
         self._blocks += blocks
         self._late_blocks += blocks if latency_s > self._deadline_s else 0
-        self._least_s = min(self._least_s, latency_s)
+        self._least_s[origin] = min(self._least_s.get(origin, math.inf), latency_s)
 
     def review(self) -> list[Stream]:
         """The streams to turn away now. Call it as often as you like."""
@@ -67,8 +68,8 @@ class Probation(Generic[Stream]):
             return []
         late_share = self._late_blocks / self._blocks
         self._reviewed_at, self._blocks, self._late_blocks = now, 0, 0
-        least_s, is_catching_up = self._least_s, self._least_s < self._last_least_s
-        self._least_s, self._last_least_s = math.inf, least_s
+        least_s, self._least_s = max(self._least_s.values()), {}
+        is_catching_up, self._last_least_s = least_s < self._last_least_s, least_s
         for stream in [stream for stream in self._silent if stream.has_audio]:
             del self._silent[stream]
             self._newcomers[stream] = now

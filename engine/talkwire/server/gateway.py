@@ -1,5 +1,6 @@
 """Carries out what clients ask of a running graph, and hands them its results."""
 
+import functools
 import logging
 import math
 import secrets
@@ -50,7 +51,8 @@ class Gateway:
         self._schedulers: dict[str, Scheduler] = {}
         """By output of the `clients` node."""
         for origin, flow_control in run.main.flow_controls.items():
-            self._schedulers[run.graph.origins[origin].name] = Scheduler(flow_control, self._done)
+            on_done = functools.partial(self._done, origin)
+            self._schedulers[run.graph.origins[origin].name] = Scheduler(flow_control, on_done)
             flow_control.on_gap, flow_control.on_recover = self._gap, lambda flow: flow.owner.stream.recover()
         run.on_stream_failed = self._stream_failed
 
@@ -60,8 +62,9 @@ class Gateway:
 
     def read(self) -> float:
         """Carry out the messages that wait at the socket. Returns the time at which to read again."""
-        began = time.monotonic()
+        began, is_idle = time.monotonic(), True
         for session, message in self._transport.receive():
+            is_idle = False
             try:
                 if type(message) is p.Blocks:
                     self._take(session, message.blocks)
@@ -73,7 +76,7 @@ class Gateway:
         for scheduler in self._schedulers.values():
             if scheduler.since is None and scheduler.ready:
                 scheduler.since = began - self._gathered_s
-        self._gathered_s = self._gathering_s if self._transport.is_drained else 0.0
+        self._gathered_s = self._gathering_s if self._transport.is_drained and not is_idle else 0.0
         return began + self._gathered_s
 
     @property
@@ -265,13 +268,13 @@ class Gateway:
             form = None if output.port == "events" else queue.reported[output.port]
             stream.deliver(queue, form, output.block)
 
-    def _done(self, receipt: Receipt) -> None:
+    def _done(self, origin: int, receipt: Receipt) -> None:
         """A batch has been through every node."""
         self._deliver()  # before any stream's id is used again
         if receipt.since is not None and receipt.live_blocks:
             latency_s = time.monotonic() - receipt.since
             self._metrics.add_latency(latency_s, receipt.live_blocks)
-            self._probation.count_blocks(receipt.live_blocks, latency_s)
+            self._probation.count_blocks(origin, receipt.live_blocks, latency_s)
         gone = []
         for flow in receipt.flows:
             stream, queue = flow.owner

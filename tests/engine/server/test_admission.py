@@ -22,7 +22,8 @@ class Machine:
         for _ in range(round(seconds / 0.02)):
             self.now += 0.02
             self.backlog_s = max(0.0, self.backlog_s + 0.02 * (1 - self.capacity / len(self.streams)))
-            self.probation.count_blocks(len(self.streams), 0.005 + self.backlog_s)
+            self.probation.count_blocks(0, len(self.streams), 0.005 + self.backlog_s)
+            self.probation.count_blocks(1, 1, 0.001)  # another worker has room to spare
             for stream in self.probation.review():
                 self.streams.remove(stream)
 

@@ -2,6 +2,7 @@ import asyncio
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from daemons import Peer, covers, heard, replayed, spans, talk, until
 from talkwire import AsyncClient, Block, Format, Refused
 from talkwire.protocol import to_pcm16
+from talkwire.protocol.sockets import new_context
 from talkwire_nodes.audio.files import read_audio
 from talkwire_nodes.codec import Decoder, Encoder
 from talkwire_tools import demo_audio
@@ -176,3 +178,20 @@ def test_status_counts_streams_latency_gaps_and_time_in_nodes(daemon):
 def test_importing_the_clients_loads_no_numba():
     code = "import sys; from talkwire import Client, AsyncClient; print('numba' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+def test_blocks_that_gather_from_many_connections_are_all_acknowledged(daemon):
+    with ExitStack() as stack:
+        context = stack.enter_context(new_context())
+        peers = [stack.enter_context(Peer(daemon.url, context=context)) for _ in range(45)]
+        for peer in peers:
+            assert peer.ask("open", id=0, rate=16000, live=True)["type"] == "opened"
+        for position in range(0, 1600, 320):
+            for peer in peers:
+                peer.send("blocks", blocks=[[0, position, bytes(640)]])
+            assert [peer.receive()["acks"] for peer in peers] == [[[0, position + 320]]] * 45
+        for peer in peers:
+            peer.send("end", id=0)
+            assert peer.updates()[1] == [{"type": "end", "time": 0.1}]
+            peer.socket.linger = 1000
+            peer.send("bye")
