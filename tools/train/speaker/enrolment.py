@@ -37,6 +37,7 @@ from train.speaker import speakers
 _PERCENTILES = 0, 1, 5, 10, 50, 90, 95, 99, 100
 _FIRST_S, _LATER_S, _LONG_S = 25, 15, 120
 _LENGTHS_S = 8, 14, 30, _LONG_S
+_STRANGERS = 5  # readers who are not enrolled when corrections are tried
 _OTHERS = 4  # whose takes are added to each name
 Found = defaultdict[tuple[str, str], list[float]]
 """The values of a threshold's measure, for each kind of audio."""
@@ -98,11 +99,11 @@ def main(path: Path, of_corrections: bool) -> None:
         corpora[corpus].append(sessions)
     readers = corpora["librispeech"]
     if of_corrections:
-        enrolled = [
+        people = [
             corrections.Speaker([take(own[0], _FIRST_S)], _turns(take(own[1], _FIRST_S))) for own in readers
         ]
-        strangers = [turn for own in corpora["commonvoice"] for turn in _turns(take(own[0], _LATER_S))[:2]]
-        print(corrections.effects([one for one in enrolled if one.turns], strangers))
+        strangers = [turn for one in people[:_STRANGERS] for turn in _turns(*one.enrolment) + one.turns]
+        print(corrections.effects([one for one in people[_STRANGERS:] if one.turns], strangers))
         return
     for corpus in ("librispeech", "speechocean", "commonvoice"):
         takes = [take(own[0], _FIRST_S if corpus == "commonvoice" else _LONG_S) for own in corpora[corpus]]

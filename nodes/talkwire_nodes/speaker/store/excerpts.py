@@ -11,7 +11,7 @@ from talkwire_nodes.speaker.store.tables import Clip, Tables
 
 MOST_S = 120
 """More speech than any profile learns from."""
-LENGTH_POWER = 0.5
+LENGTH_POWER = 0.25
 """An enrolment's say grows as this power of its speech. A second room tells more than a longer take."""
 _MOST_COPIES = 6  # so that a word or two cannot outweigh a whole enrolment
 
