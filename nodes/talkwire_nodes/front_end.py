@@ -1,5 +1,6 @@
 """From 16 kHz audio to feature rows: each profile's stages, and the nodes that run them."""
 
+import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -150,8 +151,14 @@ class MfccNode(_FrontEndNode):
         return Mfcc(**overrides) if overrides else model_class(settings.profile).features()
 
 
+@functools.cache
+def _defaults(kind: type[StageNode], profile: Profile) -> Any:
+    """Kept, since settings check themselves by building a stage, which a short clip would pay for."""
+    return kind.Settings(profile=profile)
+
+
 def _marking_stages(profile: Profile) -> list[Stage]:
-    return [kind.build(kind.Settings(profile=profile)) for kind in (BandLimitNode, VadNode)]
+    return [kind.build(_defaults(kind, profile)) for kind in (BandLimitNode, VadNode)]
 
 
 def stages(profile: Profile) -> list[Stage]:

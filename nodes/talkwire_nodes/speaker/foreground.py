@@ -24,4 +24,4 @@ def is_foreground(powers: ArrayLike, foreground: float) -> NDArray[np.bool_]:
 def piece_powers(powers: Floats, frames_per_piece: int) -> NDArray[np.float64]:
     """The mean power of each piece, from that of each frame. The last piece may be short."""
     begins = np.arange(0, len(powers), frames_per_piece)
-    return np.add.reduceat(powers, begins) / np.diff(begins, append=len(powers))
+    return np.add.reduceat(powers, begins) / np.minimum(frames_per_piece, len(powers) - begins)
