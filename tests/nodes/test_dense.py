@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from talkwire_nodes.jit.dense import TILE, dense, product, tiled
-from talkwire_nodes.jit.fixed_point import HIDDEN_BITS, VALUE_BITS, pack, quantised
+from talkwire_nodes.jit.fixed_point import quantised
 from talkwire_nodes.jit.kernel import CPU_FEATURES
 
 
@@ -44,35 +44,35 @@ def test_a_layer_reads_and_writes_only_where_it_is_told():
 
 def test_a_layer_in_fixed_point_is_within_a_step_of_the_floats_and_saturates():
     rng = np.random.default_rng(0)
-    source, matrix = rng.normal(0, 0.5, (13, 40)).astype(np.float32), rng.normal(0, 0.2, (41, 2 * TILE))
-    source[0] *= 100
-    words, found, rows = np.empty((13, 20), np.int32), np.empty((13, TILE), np.int32), np.arange(13)
-    pack(source.ravel(), words.reshape(-1))
-    dense(words, 20 * rows, np.arange(20), tiled(quantised(matrix, HIDDEN_BITS)), found, TILE * rows, 0.0)
-    expected = (matrix[0] + words.view(np.int16) / 2**VALUE_BITS @ matrix[1:]).clip(0, 64)
-    np.testing.assert_allclose(found.view(np.int16)[1:] / 2**VALUE_BITS, expected[1:], atol=2**-VALUE_BITS)
-    np.testing.assert_allclose(found.view(np.int16)[0] / 2**VALUE_BITS, expected[0], atol=0.1)
-    assert expected[0].max() == 64
-    with pytest.raises(ValueError, match="too large"):
-        quantised(100 * matrix, HIDDEN_BITS)
+    source, matrix = rng.integers(128, size=(13, 40), dtype=np.int8), rng.normal(0, 0.2, (41, 2 * TILE))
+    matrix[1:, 0] = 0  # a filter that hears nothing
+    found, rows = np.empty((13, 2 * TILE), np.int8), np.arange(13)
+    table, outputs = tiled(quantised(matrix, source.mean(0)).words()), found.view(np.int32)
+    dense(source.view(np.int32), 10 * rows, np.arange(10), table, outputs, outputs.shape[1] * rows, 0.0)
+    expected = (matrix[0] + source @ matrix[1:]).clip(0, 127)
+    assert (expected.min(), expected.max()) == (0, 127)
+    assert np.abs(found - expected).max() < 2.5 and abs(np.mean(found - expected)) < 0.1
 
 
 PROGRAM = """
 import sys
 import numpy as np
 from talkwire_nodes.jit.dense import product, tiled
-from talkwire_nodes.jit.fixed_point import LAST_BITS, quantised
+from talkwire_nodes.jit.fixed_point import quantised
 
 x, w = np.random.default_rng(0).standard_normal((2, 101, 100), np.float32)
-words = (500 * x).astype(np.int16).view(np.int32)
-np.save(sys.argv[1], (product(x, tiled(w), 0.0), product(words, tiled(quantised(w / 50, LAST_BITS)), -9.0)))
+inputs, layer = (200 * x).clip(0, 127).astype(np.int8), quantised(w.clip(-1, 1), np.zeros(100))
+fixed = product(inputs.view(np.int32), tiled(layer.words()), -np.inf)
+exact = (layer.biases + inputs.astype(int) @ layer.weights).astype(np.float32) * layer.scales
+assert np.array_equal(fixed[:, :100], exact)
+np.save(sys.argv[1], (product(x, tiled(w), 0.0), fixed))
 """
 
 
-@pytest.mark.parametrize("features", ["", "+avx2,+fma"])
+@pytest.mark.parametrize("features", ["", "+ssse3", "+avx2,+fma", "+avxvnni"])
 def test_a_cpu_with_other_vectors_gives_the_same_outputs(tmp_path, features):
-    if features and "+avx2" not in CPU_FEATURES:
-        pytest.skip("needs AVX2")
+    if not all(feature in CPU_FEATURES for feature in features.split(",")):
+        pytest.skip(f"needs {features}")
     other = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features, "NUMBA_CACHE_DIR": str(tmp_path)}
     for name, settings in ("own.npy", {}), ("other.npy", other):
         subprocess.run(

@@ -108,6 +108,14 @@ def add_noise(rng: Generator, samples: Floats, snr_db: float) -> Floats:
     return samples + noise * float(rms(samples) / rms(noise) * 10 ** (-snr_db / 20))
 
 
+def line_gain(rng: Generator, hz: Floats) -> Floats:
+    """Of audio at 8 kHz: mostly a telephone line's steep 300 to 3400 Hz, sometimes wider and gentler."""
+    steep = rng.random() < 0.6
+    low_hz, high_hz = rng.uniform((260, 3300), (340, 3500)) if steep else rng.uniform((60, 3400), (300, 3900))
+    low = np.minimum((low_hz / hz) ** (rng.uniform(6, 14) if steep else 3), rng.uniform(100, 1000))
+    return (1 / np.hypot(1, low) / np.hypot(1, (hz / high_hz).clip(0.5, 1.3) ** 60)).astype(np.float32)
+
+
 def telephone(rng: Generator, samples: Floats) -> Floats:
     """Through a line of about 300-3400 Hz at 8 kHz, half of the time with 8-bit mu-law, and back."""
     edges_hz = rng.uniform(100, 350), rng.uniform(3200, 3900)

@@ -81,26 +81,27 @@ def _block(rows: int, tiles: int) -> Any:
         add_products = fixed_point.add_products if words_in else _add_products
         tile_pointer = ir.VectorType(ir.IntType(32) if words_in else ir.FloatType(), TILE).as_pointer()
         numbers = [builder.add(first_tile, number(tile)) for tile in range(tiles)]
-        tile_size = builder.mul(builder.add(inputs.nitems, number(1)), number(TILE))
+        header = number(fixed_point.HEADER if words_in else 1)
+        tile_size = builder.mul(builder.add(inputs.nitems, header), number(TILE))
         tile_starts = [builder.mul(tile, tile_size) for tile in numbers]
         row_starts = [builder.load(item(reads, first_row, row)) for row in range(rows)]
         sums = [
             [cgutils.alloca_once_value(builder, bias) for bias in weights(number(0))] for _ in range(rows)
         ]
         with cgutils.for_range(builder, inputs.nitems) as loop:
-            column, line = builder.load(item(inputs, loop.index)), weights(builder.add(loop.index, number(1)))
+            column, line = builder.load(item(inputs, loop.index)), weights(builder.add(loop.index, header))
             for start, row_sums in zip(row_starts, sums, strict=True):
                 value = _broadcast(builder, builder.load(item(source, column, start)))
                 for weight, total in zip(line, row_sums, strict=True):
                     builder.store(add_products(builder, value, weight, builder.load(total)), total)
+        scales = weights(number(1)) if words_in else [None] * tiles
         for row, row_sums in enumerate(sums):
             start = builder.load(item(writes, first_row, row))
-            for tile, total in zip(numbers, map(builder.load, row_sums), strict=True):
+            for tile, total, scale in zip(numbers, map(builder.load, row_sums), scales, strict=True):
+                floats = fixed_point.scaled(builder, total, scale) if words_in else total
+                result, size = _at_least(builder, floats, _broadcast(builder, least)), TILE
                 if words_out:
-                    result, size = fixed_point.rectified(builder, total), TILE // 2
-                else:
-                    floats = fixed_point.as_floats(builder, total) if words_in else total
-                    result, size = _at_least(builder, floats, _broadcast(builder, least)), TILE
+                    result, size = fixed_point.as_bytes(builder, result), TILE // fixed_point.PER_WORD
                 place = item(target, start, builder.mul(tile, number(size)))
                 builder.store(result, builder.bitcast(place, result.type.as_pointer()), align=4)
 
@@ -123,6 +124,13 @@ def _block(rows: int, tiles: int) -> Any:
     return block
 
 
+@intrinsic
+def _header(_: Any, table: Any) -> Any:
+    """The rows of a table before its weights."""
+    rows = fixed_point.HEADER if table.dtype == types.int32 else 1
+    return types.intp(table), lambda context, *_: context.get_constant(types.intp, rows)
+
+
 _most_rows, _some_rows = _block(_MOST_SUMS, 1), _block(_SOME_SUMS, 1)
 _some_tiles, _one_tile = _block(1, _SOME_SUMS), _block(1, 1)
 
@@ -133,10 +141,10 @@ def dense(
 ) -> None:
     """Row `r` takes `source.flat[reads[r] + inputs]`, and its outputs begin at `target.flat[writes[r]]`.
 
-    `table` is `tiled`, in any shape. Outputs that are words are always rectified.
+    `table` is `tiled`, in any shape. Outputs that are words need a `least` of 0.
     All arrays are C-contiguous, and no bounds are checked.
     """
-    tiles = table.size // ((1 + len(inputs)) * TILE)
+    tiles = table.size // ((_header(table) + len(inputs)) * TILE)
     in_most = len(reads) - len(reads) % _MOST_SUMS
     in_some = len(reads) - (len(reads) - in_most) % _SOME_SUMS
     for tile in range(tiles):
@@ -158,7 +166,7 @@ def product(rows: Floats, table: Floats, least: float) -> Floats:
     dense(
         rows,
         numbers * rows.shape[1],
-        np.arange(table.shape[1] - 1),
+        np.arange(table.shape[1] - _header(table)),
         table,
         result,
         numbers * result.shape[1],

@@ -1,10 +1,12 @@
-"""16-bit arithmetic for the dense layer, which halves its weights and doubles its multiply-adds on x86.
+"""8-bit arithmetic for the dense layer, which the dot-product instructions of x86 and ARM speed up.
 
-Two neighbouring inputs share a 32-bit word, as do their two weights, and sums are exact in 32 bits. So every
+Four neighbouring inputs share a 32-bit word, as do their four weights. Inputs run from 0 to 127, so that they
+are the same to signed and unsigned instructions, and two products fit in 16 bits. Sums are exact, so every
 CPU gives the same outputs.
 """
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
@@ -12,67 +14,109 @@ from numba.core import cgutils
 from numpy.typing import NDArray
 
 from talkwire.frames import Floats
-from talkwire_nodes.jit.kernel import CPU_FEATURES, kernel
+from talkwire_nodes.jit.kernel import CPU_FEATURES
 
 Words = NDArray[np.int32]
-VALUE_BITS = 9
-"""Bits after the point in a layer's inputs and outputs, which therefore lie within 64."""
-HIDDEN_BITS, LAST_BITS = 12, 15
-"""The same in the weights of a layer that gives words, and of one that gives floats."""
-_LARGEST = 2**15 - 1
-_X86 = ("+avx512bw", "llvm.x86.avx512.pmaddw.d.512", 16), ("+avx2", "llvm.x86.avx2.pmadd.wd", 8)
-"""A CPU feature, its instruction for the sum of each pair's products, and the words that this takes."""
+LARGEST, PER_WORD = 127, 4
+HEADER = 2
+"""The rows of a table before its weights: the biases and the scales."""
 
 
-def quantised(matrix: Floats, bits: int) -> Words:
-    """[1 + inputs, outputs], bias first, as [1 + inputs / 2, outputs]."""
-    weights = np.rint(matrix[1:] * 2.0**bits)
-    if np.abs(weights).max() > _LARGEST:
-        raise ValueError(f"a weight is too large for {bits} bits after the point")
-    pairs = np.ascontiguousarray(weights.T, np.int16).view(np.int32).T
-    rounding = 2 ** (bits - 1) if bits == HIDDEN_BITS else 0
-    return np.vstack((np.rint(matrix[0] * 2.0 ** (VALUE_BITS + bits)).astype(np.int32) + rounding, pairs))
+class Quantised(NamedTuple):
+    """A layer that gives `(biases + inputs @ weights) * scales`, rounded down if its outputs are words."""
+
+    biases: Words
+    scales: Floats
+    weights: NDArray[np.int8]
+    """[inputs, outputs]"""
+
+    def words(self) -> Words:
+        """[HEADER + inputs / PER_WORD, outputs]"""
+        fours = np.ascontiguousarray(self.weights.T).view(np.int32).T
+        return np.vstack((self.biases, self.scales.view(np.int32), fours))
 
 
-@kernel()
-def pack(values: Floats, words: Words) -> None:
-    halves = words[: len(values) // 2].view(np.int16)
-    for i in range(len(values)):
-        halves[i] = min(max(np.rint(values[i] * np.float32(2**VALUE_BITS)), -_LARGEST), _LARGEST)
+def quantised(matrix: Floats, means: Floats, rounding: float = 0.5) -> Quantised:
+    """From [1 + inputs, outputs], bias first. For outputs that stay floats, give a `rounding` of 0.
+
+    The biases make up for the rounding of the weights, at these means of the inputs.
+    """
+    scales = np.maximum(np.abs(matrix[1:]).max(0) / LARGEST, np.abs(matrix[0] + rounding) / 2**30 + 1e-30)
+    weights = np.rint(matrix[1:] / scales)
+    biases = np.rint((matrix[0] + rounding + means @ matrix[1:]) / scales - means @ weights)
+    return Quantised(biases.astype(np.int32), scales.astype(np.float32), weights.astype(np.int8))
 
 
 def add_products(builder: Any, inputs: Any, weights: Any, sums: Any) -> Any:
-    """LLVM code for vectors of words: each sum, plus the products of its two inputs and their weights."""
-    count = sums.type.count
-    halves = [builder.bitcast(words, _vector(16, 2 * count)) for words in (inputs, weights)]
-    for feature, instruction, size in _X86:
-        if feature in CPU_FEATURES:
-            signature = ir.FunctionType(_vector(32, size), [_vector(16, 2 * size)] * 2)
-            function = cgutils.get_or_insert_function(builder.module, signature, instruction)
-            spans = (range(2 * begin, 2 * (begin + size)) for begin in range(0, count, size))
-            parts = [builder.call(function, [_lanes(builder, x, x, span) for x in halves]) for span in spans]
-            while len(parts) > 1:
-                first, second, *parts = parts
-                parts.append(_lanes(builder, first, second, range(2 * first.type.count)))
-            return builder.add(sums, parts[0])
-    for half in range(2):
-        factors = (builder.sext(_lanes(builder, x, x, range(half, 2 * count, 2)), sums.type) for x in halves)
-        sums = builder.add(sums, builder.mul(*factors))
-    return sums
+    """LLVM code for vectors of words: each sum, plus the products of its four inputs and their weights."""
+    size, generate = next((size, how) for feature, size, how in _INSTRUCTIONS if feature in CPU_FEATURES)
+    spans = (range(begin, begin + size) for begin in range(0, sums.type.count, size))
+    parts = [
+        generate(builder, *(_lanes(builder, x, x, span) for x in (sums, inputs, weights))) for span in spans
+    ]
+    while len(parts) > 1:
+        first, second, *parts = parts
+        parts.append(_lanes(builder, first, second, range(2 * first.type.count)))
+    return parts[0]
 
 
-def rectified(builder: Any, sums: Any) -> Any:
-    """LLVM code from a hidden layer's sums to its 16-bit outputs."""
-    values = builder.ashr(sums, sums.type(HIDDEN_BITS))
-    for comparison, limit in (">", sums.type(0)), ("<", sums.type(_LARGEST)):
-        values = builder.select(builder.icmp_signed(comparison, values, limit), values, limit)
-    return builder.trunc(values, _vector(16, sums.type.count))
-
-
-def as_floats(builder: Any, sums: Any) -> Any:
-    """LLVM code from the last layer's sums to its outputs."""
+def scaled(builder: Any, sums: Any, scales: Any) -> Any:
+    """LLVM code from a layer's sums to its outputs, as floats."""
     floats = ir.VectorType(ir.FloatType(), sums.type.count)
-    return builder.fmul(builder.sitofp(sums, floats), floats(2.0 ** -(VALUE_BITS + LAST_BITS)))
+    return builder.fmul(builder.sitofp(sums, floats), builder.bitcast(scales, floats))
+
+
+def as_bytes(builder: Any, outputs: Any) -> Any:
+    """LLVM code from outputs that are not negative to the next layer's inputs."""
+    largest, count = outputs.type(float(LARGEST)), outputs.type.count
+    outputs = builder.select(builder.fcmp_ordered("<", outputs, largest), outputs, largest)
+    return builder.trunc(builder.fptosi(outputs, _vector(32, count)), _vector(8, count))
+
+
+def _vnni(builder: Any, sums: Any, inputs: Any, weights: Any) -> Any:
+    return _call(builder, f"x86.avx512.vpdpbusd.{32 * sums.type.count}", sums.type, sums, inputs, weights)
+
+
+def _arm_dot_product(builder: Any, sums: Any, *factors: Any) -> Any:
+    return _call(builder, "aarch64.neon.sdot.v4i32.v16i8", sums.type, sums, *_bytes(builder, factors))
+
+
+def _x86_pairs(of_bytes: str, of_halves: str) -> Callable[..., Any]:
+    def generate(builder: Any, sums: Any, *factors: Any) -> Any:
+        halves = _vector(16, 2 * sums.type.count)
+        pairs = _call(builder, of_bytes, halves, *_bytes(builder, factors))
+        return builder.add(sums, _call(builder, of_halves, sums.type, pairs, halves(1)))
+
+    return generate
+
+
+def _portable(builder: Any, sums: Any, *factors: Any) -> Any:
+    def neighbours(x: Any) -> list[Any]:
+        return [_lanes(builder, x, x, range(first, x.type.count, 2)) for first in range(2)]
+
+    products = builder.mul(*(builder.sext(x, _vector(16, x.type.count)) for x in _bytes(builder, factors)))
+    pairs = builder.add(*neighbours(products))
+    return builder.add(sums, builder.add(*(builder.sext(x, sums.type) for x in neighbours(pairs))))
+
+
+_INSTRUCTIONS: tuple[tuple[str, int, Callable[..., Any]], ...] = (
+    ("+avx512vnni", 16, _vnni),
+    ("+avxvnni", 8, _vnni),
+    ("+avx2", 8, _x86_pairs("x86.avx2.pmadd.ub.sw", "x86.avx2.pmadd.wd")),
+    ("+ssse3", 4, _x86_pairs("x86.ssse3.pmadd.ub.sw.128", "x86.sse2.pmadd.wd")),
+    ("+dotprod", 4, _arm_dot_product),
+    ("", 4, _portable),
+)
+"""A CPU feature, the words that its instructions take at once, and their code. The first to fit is used."""
+
+
+def _call(builder: Any, name: str, result: Any, *operands: Any) -> Any:
+    signature = ir.FunctionType(result, [operand.type for operand in operands])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}"), operands)
+
+
+def _bytes(builder: Any, vectors: tuple[Any, ...]) -> list[Any]:
+    return [builder.bitcast(words, _vector(8, PER_WORD * words.type.count)) for words in vectors]
 
 
 def _vector(bits: int, count: int) -> Any:

@@ -48,8 +48,6 @@ class Model:
     """Columns of evidence."""
     voiceprint = slice(0, 0)
     """The columns that describe the voice itself, whoever is enrolled. Voiceprints are compared by cosine."""
-    session = slice(0, 0)
-    """The columns that describe the voice together with its room and microphone, also compared by cosine."""
     embedding = slice(0, 0)
     """The columns to which a second opinion adds a voiceprint of its own, and then its count of frames."""
     threshold: float

@@ -11,8 +11,16 @@ from talkwire_nodes.dsp.resample import Resampler
 from talkwire_nodes.speaker.identify import identify
 from talkwire_nodes.speaker.model import STORES, unit
 from talkwire_nodes.speaker.standard import PARAMETERS, StandardModel, calibration, features, voices
-from talkwire_nodes.speaker.standard.augmentation import augment
-from talkwire_nodes.speaker.standard.features import CELL, COLUMNS, HOP, IS_STEP, NARROWNESS, TERMS, VECTOR
+from talkwire_nodes.speaker.standard.features import (
+    COLUMNS,
+    HOP,
+    IS_STEP,
+    NARROWNESS,
+    SESSION,
+    TERMS,
+    VOICEPRINT,
+)
+from talkwire_nodes.speaker.standard.network import HEADS
 from talkwire_nodes.speaker.standard.voices import GROUPS, RIVALS, train_codes
 
 
@@ -64,21 +72,27 @@ def test_an_utterance_owes_nothing_to_the_one_before(said):
     assert np.array_equal(after_ada[32:], after_ben[32:])
 
 
+def test_evidence_does_not_depend_on_who_is_enrolled(model, speech):
+    steps, found = speech[:, IS_STEP] == 1, model.evidence(speech)
+    assert np.array_equal(found, train({}).evidence(speech))
+    assert np.array_equal(found[:, model.voiceprint], speech[:, TERMS])
+    assert found[steps].any(1).all() and not found[~steps].any()
+
+
 @pytest.mark.parametrize("speakers", [1, 32, 37])
-def test_evidence_is_the_voiceprint_and_each_codebooks_score(model, speech, speakers):
+def test_scores_rest_on_the_cosines_with_each_speakers_two_codes(model, speech, speakers):
+    rng = np.random.default_rng(0)
     arrays = {
         name: np.resize(values, (speakers, *values.shape[1:])) for name, values in model.arrays().items()
     }
-    arrays["codebooks"] *= (
-        np.random.default_rng(0).uniform(0.5, 1.5, arrays["codebooks"].shape).astype(np.float16)
-    )
-    steps = speech[:, IS_STEP] == 1
-    books = arrays["codebooks"][:, speech[steps, CELL].astype(int)].astype(float)
-    expected = books[..., 0] + (books[..., 1:] * speech[steps, VECTOR]).sum(2)
-    found = StandardModel.load([str(i) for i in range(speakers)], arrays).evidence(speech)
-    np.testing.assert_allclose(found[steps, calibration.CODEBOOKS :][:, :speakers], expected.T, atol=2e-3)
-    assert np.array_equal(found[:, model.voiceprint], speech[:, TERMS])
-    assert found[steps].any(1).all() and not found[~steps].any()
+    arrays |= {
+        name: unit(rng.standard_normal(arrays[name].shape, np.float32)) for name in ("codes", "sessions")
+    }
+    many, sums = StandardModel.load([str(i) for i in range(speakers)], arrays), model.summarise(speech)[None]
+    for name, columns, term in ("codes", TERMS, 4), ("sessions", features.SESSION_TERMS, 6):
+        weights = np.eye(calibration.TERM_COUNT, dtype=np.float32)[[term]]
+        found = many.log_odds(sums, np.array([len(speech)]), weights)
+        np.testing.assert_allclose(found[0], arrays[name] @ unit(speech[:, columns].sum(0)), atol=1e-5)
 
 
 def test_voiceprints_tell_people_apart_with_nobody_enrolled(enrolment, said):
@@ -98,17 +112,20 @@ def test_the_network_steps_at_every_second_speech_frame_of_an_utterance(said):
     assert rows[:, IS_STEP].tolist() == [0, 1, 0, 0, 1, 0, 0, 0, 1, 0, 1]
 
 
-def test_the_kernels_agree_with_the_network_that_is_trained(model, talk):
+def test_the_kernels_agree_with_the_network_that_is_trained(talk):
     torch = pytest.importorskip("torch")
+    from train.speaker import export, heads
     from train.speaker.network import Network
 
     torch.manual_seed(0)
-    network, marked = Network(), np.column_stack((talk[RATE:][: 201 * HOP], np.full(201 * HOP, 2)))
+    network, marked = Network().eval(), np.column_stack((talk[RATE:][: 601 * HOP], np.full(601 * HOP, 2)))
     levels = torch.from_numpy(features.mel_levels()(marked)[None, :, 1:])
-    expected = network.eval()(levels, torch.float32)[0].detach().numpy()
-    rows = features.Features(features.Weights({**model.background(), **network.matrices()}))(marked)
-    assert expected.std() > 0.01
-    np.testing.assert_allclose(rows[1::2, TERMS].mean(0), expected, atol=1e-3)
+    means = [heads.pooled(network, levels, layers)[0] for layers in HEADS]
+    matrices = [torch.randn(1 + len(x), size) for x, size in zip(means, (VOICEPRINT, SESSION), strict=True)]
+    rows = features.Features(features.network_of(export.parameters(network, matrices, levels)))(marked)
+    for mean, matrix, columns in zip(means, matrices, (TERMS, features.SESSION_TERMS), strict=True):
+        expected = (matrix[0] + mean @ matrix[1:]).numpy()
+        assert np.linalg.norm(rows[1::2, columns].mean(0) - expected) < 0.05 * np.linalg.norm(expected)
 
 
 def test_telephone_speech_is_told_from_wide_band(said):
@@ -212,19 +229,13 @@ def test_a_single_word_gives_a_sound_model(said):
     assert identify(StandardModel.load(brief.names, brief.arrays()), said["Ada"]).best == "Ada"
 
 
-def test_augmentation_is_bounded_however_long_the_audio(enrolment):
-    augmented = (augment(enrolment["Ada"] * copies, StandardModel.features()) for copies in (12, 30))
-    long, longer = (sum(len(run) for runs in both for run in runs) for both in augmented)
-    assert longer < 1.1 * long
-
-
 def test_a_loaded_model_gives_the_same_evidence(model, speech):
     assert np.array_equal(
         StandardModel.load(model.names, model.arrays()).evidence(speech), model.evidence(speech)
     )
 
 
-@pytest.mark.parametrize("name", ["codebooks", "means", "groups", "rarity", "narrowness", "codes"])
+@pytest.mark.parametrize("name", ["sessions", "means", "groups", "rarity", "narrowness", "codes"])
 @pytest.mark.parametrize(
     "damage", [lambda x: None, lambda x: x[:1], lambda x: x.astype(float), lambda x: x * np.float32("nan")]
 )
@@ -285,6 +296,6 @@ def test_the_threshold_follows_the_size_of_the_store(model):
         arrays = {name: values[:1].repeat(count, 0) for name, values in model.arrays().items()}
         return StandardModel.load([str(i) for i in range(count)], arrays).threshold
 
-    assert [threshold(size) for size in STORES] == pytest.approx(model.background()["thresholds"], abs=0.005)
+    assert [threshold(size) for size in STORES] == pytest.approx(model.parameters()["thresholds"], abs=0.005)
     assert threshold(2) == pytest.approx((threshold(1) + threshold(4)) / 2, abs=0.006)
     assert (threshold(0), threshold(40)) == (threshold(1), threshold(24))

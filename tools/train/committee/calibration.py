@@ -10,15 +10,12 @@ from bench.report import table
 from talkwire.frames import Floats, Ints
 from talkwire_nodes.speaker.committee import CommitteeModel, fusion
 from talkwire_nodes.speaker.model import STORES, open_set_confidence
-from talkwire_nodes.speaker.standard import StandardModel
-from talkwire_nodes.speaker.standard.calibration import CODEBOOKS, NARROWNESS
+from talkwire_nodes.speaker.standard.calibration import NARROWNESS
 from talkwire_nodes.speaker.standard.network import STRIDE
 from train.committee.hearing import Household
-from train.speaker.calibration import Trials, fit_threshold, fit_weights
+from train.speaker.calibration import Trials, fit_threshold, fit_weights, stores
 
-_LEAST_STRANGERS = 4
 _HOUSEHOLD = 4
-_MOST_DRAWS = 8  # of each corpus into stores; with fewer, the small corpora make the thresholds swing
 
 
 class Sitting(NamedTuple):
@@ -44,45 +41,29 @@ def fit(heard: Mapping[str, Household]) -> dict[str, Any]:
     by_size = {size: list(sittings(heard, size)) for size in STORES}
     for own in by_size.values():
         weights = fit_weights([one.trials for one in own], (np.ones(len(one.trials.own)) for one in own))
-        judged = [
-            one.trials._replace(terms=one.unless_sure(one.trials.terms @ weights)[..., None]) for one in own
-        ]
+        judged = (one.unless_sure(one.trials.terms @ weights) for one in own)
         fitted["weights"].append(_rounded(weights))
-        fitted["thresholds"].append(fit_threshold(judged, np.ones(1, np.float32)))
+        fitted["thresholds"].append(fit_threshold([one.trials for one in own], judged))
     print(results(by_size[_HOUSEHOLD], separations, fitted))
     return fitted
 
 
 def sittings(heard: Mapping[str, Household], size: int) -> Iterator[Sitting]:
-    rng = np.random.default_rng(0)
     for channel, (standard, cosines, _) in heard.items():
-        everyone = StandardModel.load([str(i) for i in range(len(standard.corpora))], standard.arrays)
-        for corpus in np.unique(standard.corpora).tolist():
-            people = np.flatnonzero(standard.corpora == corpus)
-            rows = np.flatnonzero(np.isin(standard.speakers, people))
+        for corpus, members, store in stores(standard, size):
+            rows = np.flatnonzero(standard.corpora[standard.speakers] == corpus)
             sums, frames = standard.sums[rows], standard.frames[rows]
-            for members in _stores(rng, people, size):
-                store = StandardModel.train(dict.fromkeys(map(str, members), ()), lambda *_: None, everyone)
-                own = np.zeros((len(rows), store.width), np.float32)
-                own[:, : CODEBOOKS + len(members)] = sums[:, np.r_[:CODEBOOKS, CODEBOOKS + members]]
-                opinions = fusion.Opinions(
-                    store.judge(own, frames).scores,
-                    cosines[np.ix_(rows, members)],
-                    frames,
-                    sums[:, NARROWNESS] / (frames // STRIDE),
-                    standard.arrays["narrowness"][members],
-                )
-                talking = standard.speakers[rows, None] == members
-                labels = standard.conditions[rows], standard.seconds[rows]
-                trials = Trials((channel, corpus), fusion.terms(opinions), talking, *labels)
-                yield Sitting(trials, opinions, members, store.threshold)
-
-
-def _stores(rng: np.random.Generator, people: Ints, size: int) -> Iterator[Ints]:
-    """Everybody is enrolled about equally often. A small corpus gives stores of at least half the size."""
-    if 2 * (count := min(size, len(people) - _LEAST_STRANGERS)) >= size:
-        for _ in range(min(size * size, _MOST_DRAWS)):
-            yield from rng.permutation(people)[: len(people) // count * count].reshape(-1, count)
+            opinions = fusion.Opinions(
+                store.judge(sums, frames).scores,
+                cosines[np.ix_(rows, members)],
+                frames,
+                sums[:, NARROWNESS] / (frames // STRIDE),
+                standard.arrays["narrowness"][members],
+            )
+            talking = standard.speakers[rows, None] == members
+            labels = standard.conditions[rows], standard.seconds[rows]
+            trials = Trials((channel, corpus), fusion.terms(opinions), talking, *labels)
+            yield Sitting(trials, opinions, members, store.threshold)
 
 
 def results(households: Sequence[Sitting], separations: Floats, fitted: dict[str, Any]) -> str:

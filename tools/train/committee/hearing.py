@@ -16,6 +16,7 @@ from talkwire_nodes.speaker.model import OPINION_FRAMES
 from talkwire_nodes.speaker.runs import speech_runs
 from talkwire_nodes.speaker.standard import StandardModel
 from talkwire_nodes.speaker.standard.features import HOP
+from talkwire_nodes.speaker.store.training import quiet
 from train.corpus import Archive
 from train.speaker import calibration, households
 
@@ -50,9 +51,7 @@ def hear(embed: enrolment.Embed, audio: Archive, path: Path) -> None:
     people, heard = households.people(audio), {}
     for channel in households.CHANNELS:
         clips, trials = households.household(audio, people, channel)
-        model = StandardModel.train(
-            {str(i): [clip] for i, clip in enumerate(clips)}, lambda done, total: None
-        )
+        model = StandardModel.train({str(i): [clip] for i, clip in enumerate(clips)}, quiet)
         means, separations, windows, embeddings = [], [], [], []
         for clip in clips:
             pieces = enrolment.pieces([clip])

@@ -13,7 +13,6 @@ from talkwire_nodes.dsp import RATE
 from talkwire_nodes.dsp.framing import SPEECH, Frames
 from talkwire_nodes.dsp.spectrum import mel_filters
 from talkwire_nodes.speaker.standard import features
-from talkwire_nodes.speaker.standard.augmentation import LINE_TOP_HZ, line_gain
 from talkwire_nodes.speaker.standard.features import HOP, WINDOW
 from talkwire_nodes.speaker.standard.network import BANDS
 from train import augment
@@ -26,6 +25,7 @@ _MEL = mel_filters(BANDS, WINDOW, features.LOW_HZ, features.HIGH_HZ, RATE)
 _MEL /= _MEL.sum(1, keepdims=True)
 _CENTRES_HZ = _MEL @ _BINS_HZ
 _WIDTHS_HZ = np.gradient(_CENTRES_HZ).astype(np.float32)
+_LINE_TOP_HZ = 3900  # up to here a line carries the noise of its quantiser
 _NEPERS = np.float32(np.log(10) / 10)
 _MOST_WEIGHT_S, _WEIGHT_POWER = (
     150,
@@ -52,10 +52,10 @@ class Excerpts:
         self._noises = np.stack([self._background(audio, 6 * RATE) for _ in range(2500)])
         loudspeakers = [self._response(audio.samples(clip)) for clip in audio.of("speaker_ir")]
         self._microphones = _db([self._microphone(loudspeakers) for _ in range(20_000)])
-        self._lines = _db([line_gain(rng, _CENTRES_HZ) ** 2 for _ in range(500)])
+        self._lines = _db([augment.line_gain(rng, _CENTRES_HZ) ** 2 for _ in range(500)])
         bins = np.maximum(1, _WIDTHS_HZ / 45)
-        steps = rng.gamma(bins, 1 / bins, (4000, BANDS)) / (1 + (_CENTRES_HZ / LINE_TOP_HZ) ** 80)
-        self._quantiser = (steps / LINE_TOP_HZ).astype(np.float32)
+        steps = rng.gamma(bins, 1 / bins, (4000, BANDS)) / (1 + (_CENTRES_HZ / _LINE_TOP_HZ) ** 80)
+        self._quantiser = (steps / _LINE_TOP_HZ).astype(np.float32)
 
     def draw(self, count: int, hops: int) -> tuple[Floats, Ints]:
         """Mel levels [count, hops - 2, BANDS], and the class of each. `hops` is a multiple of 5."""

@@ -1,4 +1,4 @@
-"""The default profile: GVQ codes over a network's voiceprints, with adapted codebooks as a second member.
+"""The default profile: GVQ codes over a network's voiceprints, with session embeddings as a second member.
 
 docs/accuracy.md describes the method. tools/train/speaker makes the parameters.
 """
@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from talkwire.errors import TalkwireError
 from talkwire.frames import Floats, Ints
-from talkwire_nodes.jit.dense import TILE, product, tiled
+from talkwire_nodes import front_end
+from talkwire_nodes.jit.dense import product, tiled
 from talkwire_nodes.speaker.model import (
     Judgement,
     Model,
@@ -23,24 +24,23 @@ from talkwire_nodes.speaker.model import (
     open_set_confidence,
     threshold_for,
 )
-from talkwire_nodes.speaker.standard import calibration, codebooks
-from talkwire_nodes.speaker.standard.augmentation import augment
+from talkwire_nodes.speaker.standard import calibration
 from talkwire_nodes.speaker.standard.features import (
-    CELLS,
     COLUMNS,
-    DIMENSIONS,
     HOP,
-    NARROWNESS,
+    IS_STEP,
+    SESSION,
     TERMS,
     VOICEPRINT,
     Features,
-    Weights,
+    network_of,
 )
+from talkwire_nodes.speaker.standard.network import Network
 from talkwire_nodes.speaker.standard.voices import GROUPS, Voice, learn, train_codes
 
 PARAMETERS = files("talkwire_nodes.speaker.standard") / "parameters.npz"
 _ARRAYS = {
-    "codebooks": (np.float16, (CELLS, 1 + DIMENSIONS)),
+    "sessions": (np.float32, (SESSION,)),
     "means": (np.float32, (VOICEPRINT,)),
     "groups": (np.int8, (GROUPS, VOICEPRINT)),
     "rarity": (np.float32, ()),
@@ -56,34 +56,34 @@ class StandardModel(Model):
     """Scores are log odds of each speaker against a stranger."""
 
     profile = "standard"
-    version = 8
+    version = 9
     hop = HOP
+    width = COLUMNS - TERMS.start
     voiceprint = slice(0, VOICEPRINT)
 
     def __init__(self, names: Sequence[str], arrays: Mapping[str, NDArray[Any]]) -> None:
         self.names, self._arrays = tuple(names), dict(arrays)
-        self._codebooks = codebooks.by_cell(arrays["codebooks"])
-        self._codes = tiled(np.pad(arrays["codes"].T, ((1, 0), (0, 0))))
+        self._codes, self._sessions = (
+            tiled(np.pad(arrays[name].T, ((1, 0), (0, 0)))) for name in ("codes", "sessions")
+        )
         self._rarities, self._narrowness = arrays["rarity"].copy(), arrays["narrowness"].copy()
-        self._term_weights = for_store(len(names), self.background()["calibration"])
-        self.width = calibration.CODEBOOKS + TILE * len(self._codes)
-        self.threshold = threshold_for(len(names), self.background()["thresholds"])
+        self._term_weights = for_store(len(names), self.parameters()["calibration"])
+        self.threshold = threshold_for(len(names), self.parameters()["thresholds"])
 
     @staticmethod
     @functools.cache
-    def background() -> Mapping[str, Floats]:
-        """What is known of voices in general."""
+    def parameters() -> Mapping[str, NDArray[Any]]:
         with PARAMETERS.open("rb") as file, np.load(file) as stored:
-            return unpacked(stored)
+            return dict(stored)
 
     @classmethod
     @functools.cache
-    def _weights(cls) -> Weights:
-        return Weights(cls.background())
+    def _network(cls) -> Network:
+        return network_of(cls.parameters())
 
     @classmethod
     def features(cls) -> Features:
-        return Features(cls._weights())
+        return Features(cls._network())
 
     @classmethod
     def train(cls, voices: Voices, progress: Progress, kept: Self | None = None, **options: str) -> Self:
@@ -92,9 +92,10 @@ class StandardModel(Model):
         arrays = {name: np.empty((len(voices), *shape), kind) for name, (kind, shape) in _ARRAYS.items()}
         for number, name in enumerate(voices):
             if (voice := known.get(name)) is None:
-                if not (enrolment := augment(voices[name], cls.features())).recorded:
+                heard = (front_end.extract(cls.profile, clip) for clip in voices[name])
+                if not any(map(len, steps := [rows[rows[:, IS_STEP] != 0] for rows in heard])):
                     raise TalkwireError(f"{name}: the enrolment audio holds no speech")
-                voice = learn(enrolment, cls.background())
+                voice = learn(np.concatenate(steps))
             for values, own in zip(arrays.values(), voice, strict=False):
                 values[number] = own
             progress(number + 1, len(voices))
@@ -119,15 +120,7 @@ class StandardModel(Model):
     def evidence(self, frames: Floats) -> Floats:
         if frames.ndim != 2 or frames.shape[1] != COLUMNS:
             raise ValueError(f"expected feature rows of shape (n, {COLUMNS}), found {frames.shape}")
-        result = np.zeros((len(frames), self.width), np.float32)
-        result[:, self.voiceprint], result[:, calibration.NARROWNESS] = (
-            frames[:, TERMS],
-            frames[:, NARROWNESS],
-        )
-        codebooks.score(
-            np.require(frames, np.float32, ["C", "W"]), self._codebooks, result, calibration.CODEBOOKS
-        )
-        return result
+        return np.array(frames[:, TERMS.start :], np.float32)
 
     def judge(self, sums: Floats, frames: Ints) -> Judgement:
         scores = self.log_odds(sums, frames, self._term_weights)
@@ -135,22 +128,15 @@ class StandardModel(Model):
         return Judgement(scores, open_set_confidence(scores) * share)
 
     def log_odds(self, sums: Floats, frames: Ints, weights: Floats) -> Floats:
-        """The scores under these weights of the calibration's terms."""
+        """The scores under these weights [experts, terms] of the calibration."""
         sums = np.require(sums, np.float32, ["C", "W"])
         if sums.shape != (len(frames), self.width):
             raise ValueError(f"expected sums of shape {len(frames), self.width}, found {sums.shape}")
-        products = product(sums, self._codes, -np.inf)
-        return calibration.log_odds(sums, frames, products, self._rarities, self._narrowness, weights)
+        voices = product(sums, self._codes, -np.inf)
+        sessions = product(sums[:, VOICEPRINT:].copy(), self._sessions, -np.inf)
+        return calibration.log_odds(sums, frames, voices, sessions, self._rarities, self._narrowness, weights)
 
     def _voices(self) -> dict[str, Voice]:
         return {
             name: Voice(*voice) for name, *voice, _ in zip(self.names, *self._arrays.values(), strict=True)
         }
-
-
-def unpacked(stored: Mapping[str, NDArray[Any]]) -> dict[str, Floats]:
-    """Parameters as floats. The largest are stored in 8 bits, with a step for each row."""
-    return {
-        name: np.multiply(values, stored.get(f"{name}_steps", 1), dtype=np.float32)
-        for name, values in stored.items()
-    }

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from talkwire.frames import Floats, Ints
 from talkwire_nodes.jit.dense import dense, tiled
-from talkwire_nodes.jit.fixed_point import HIDDEN_BITS, LAST_BITS, Words, pack, quantised
+from talkwire_nodes.jit.fixed_point import PER_WORD, Quantised, Words
 from talkwire_nodes.jit.kernel import kernel
 from talkwire_nodes.jit.lanes import aligned
 
@@ -40,14 +40,16 @@ LAYERS = (
     Convolution(256, 0, 1, 4),
     Convolution(768, 0, 1, 0),
 )
+HEADS = (9,), (1, 4)
+"""The layers whose outputs give the voiceprint's terms, and those that give the session embedding's."""
 _STEPS_AT_ONCE = 64  # enough to pay for reading the weights, and few enough to stay in the cache
 
 
 class Steps(NamedTuple):
     """The network's input. A stream's steps are in order."""
 
-    levels: Floats
-    """[steps, BANDS * STRIDE]: for each band, its frames."""
+    levels: Words
+    """[steps, BANDS]: in each word, how far the band lies above the mean level in each frame, then below."""
     streams: Ints
     first: NDArray[np.bool_]
     """Whether the step begins an utterance, and so has no past."""
@@ -56,22 +58,22 @@ class Steps(NamedTuple):
 def input_shapes() -> Iterator[tuple[int, int]]:
     """The bands and channels that enter each layer, and then those that leave the last."""
     bands = BANDS
-    yield bands, STRIDE
+    yield bands, 2 * STRIDE
     for layer in LAYERS:
         bands = bands // layer.stride if layer.width else 1
         yield bands, layer.filters
 
 
 class Network:
-    """`matrices` has each layer as [1 + inputs, outputs], bias first, and then the head.
+    """`layers` has one for each of `LAYERS`, and then one for each of `HEADS`.
 
-    A step is worked out in one row of `fixed_point` words, each of two channels. The row has a section for
+    A step is worked out in one row of `fixed_point` words, each of four channels. The row has a section for
     the input of each layer, which holds the present step, with zeros beyond its outer bands, and then as many
     earlier steps as the layer's delay. A stream's state is those earlier steps.
     """
 
-    def __init__(self, matrices: Sequence[Floats]) -> None:
-        shapes, plans, columns = [(bands, channels // 2) for bands, channels in input_shapes()], [], []
+    def __init__(self, layers: Sequence[Quantised]) -> None:
+        shapes, plans, columns = [(bands, channels // PER_WORD) for bands, channels in input_shapes()], [], []
         margins = [
             layer.width // 2 * channels for layer, (_, channels) in zip(LAYERS, shapes, strict=False)
         ] + [0]
@@ -86,11 +88,11 @@ class Network:
             (bands, channels), size, section = shapes[number], sizes[number], sections[number]
             patch = section + np.arange((layer.width or bands) * channels)
             columns.append(np.r_[patch + layer.delay * size, patch] if layer.delay else patch)
-            places, stride = shapes[number + 1][0], layer.stride * channels
-            plans.append((section, size, layer.delay, places, stride, begins[number + 1], layer.filters // 2))
-        columns.append(begins[-1] + np.arange(sizes[-1]))
-        tables = [tiled(quantised(matrix, HIDDEN_BITS)) for matrix in matrices[:-1]]
-        tables.append(tiled(quantised(matrices[-1], LAST_BITS)))
+            (places, filters), stride = shapes[number + 1], layer.stride * channels
+            plans.append((section, size, layer.delay, places, stride, begins[number + 1], filters))
+        for head in HEADS:
+            columns.append(np.concatenate([begins[n + 1] + np.arange(np.prod(shapes[n + 1])) for n in head]))
+        tables = [tiled(layer.words()) for layer in layers]
         self.state_size = sum(size * layer.delay for size, layer in zip(sizes, LAYERS, strict=False))
         self._arguments = (
             np.array(plans),
@@ -98,6 +100,7 @@ class Network:
             np.cumsum([0, *map(len, columns)]),
             aligned(np.concatenate([table.ravel() for table in tables]), np.int32),
             np.cumsum([0, *(table.size for table in tables)]),
+            np.cumsum([0, *(len(head.biases) for head in layers[len(LAYERS) : -1])]),
             int(begins[0]),
             int(begins[-1] + sizes[-1]),
         )
@@ -111,7 +114,7 @@ class Network:
 
 @kernel()
 def _run(
-    levels: Floats,
+    levels: Words,
     streams: Ints,
     first: NDArray[np.bool_],
     states: Words,
@@ -122,6 +125,7 @@ def _run(
     column_bounds: Ints,
     tables: Words,
     table_bounds: Ints,
+    head_offsets: Ints,
     entry: int,
     width: int,
 ) -> None:
@@ -130,13 +134,18 @@ def _run(
     for begin in range(0, len(levels), _STEPS_AT_ONCE):
         count, kept = min(len(levels) - begin, _STEPS_AT_ONCE), 0
         for row in range(count):
-            pack(levels[begin + row], work[row, entry:])
-        for number in range(len(plans) + 1):
+            _copy(levels[begin + row], work[row, entry:])
+        for number in range(len(plans) + len(head_offsets)):
             inputs = columns[column_bounds[number] : column_bounds[number + 1]]
             table = tables[table_bounds[number] : table_bounds[number + 1]]
-            if number == len(plans):
-                dense(work, np.arange(count) * width, inputs, table, target, writes[begin:], -np.inf)
-                break
+            if number >= len(plans):
+                for row in range(count):
+                    sources[row], targets[row] = (
+                        row * width,
+                        writes[begin + row] + head_offsets[number - len(plans)],
+                    )
+                dense(work, sources[:count], inputs, table, target, targets, -np.inf)
+                continue
             section, size, delay, places, stride, output, filters = plans[number]
             for row in range(count):
                 state = states[streams[begin + row], kept : kept + delay * size]

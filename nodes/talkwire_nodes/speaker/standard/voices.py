@@ -1,6 +1,5 @@
 """Learns each speaker of the standard profile: alone, and then by GVQ against the nearest rivals."""
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -8,9 +7,7 @@ from numpy.typing import NDArray
 
 from talkwire.frames import Floats
 from talkwire_nodes.speaker.model import unit
-from talkwire_nodes.speaker.standard import codebooks
-from talkwire_nodes.speaker.standard.augmentation import Enrolment
-from talkwire_nodes.speaker.standard.features import IS_STEP, NARROWNESS, TERMS, VOICEPRINT
+from talkwire_nodes.speaker.standard.features import NARROWNESS, SESSION_TERMS, TERMS
 
 GROUPS, GROUP_STEPS = 24, 32
 """GVQ keeps the voiceprints of so many seconds of each speaker's speech."""
@@ -22,7 +19,8 @@ _EPOCHS, _RATE, _SHARPNESS = 12, 0.2, 20  # at a higher rate, the codes of like 
 class Voice(NamedTuple):
     """All that is learnt from one speaker's audio alone."""
 
-    codebook: Floats
+    session: Floats
+    """[SESSION]: of unit length."""
     mean: Floats
     """[VOICEPRINT]: the mean of the terms."""
     groups: NDArray[np.int8]
@@ -30,36 +28,21 @@ class Voice(NamedTuple):
     rarity: Floats
     """How far the voice and its recording lie from the background's mean."""
     narrowness: Floats
-    """Of the audio as it was recorded."""
 
 
-def learn(enrolment: Enrolment, background: Mapping[str, Floats]) -> Voice:
-    """The speech as recorded and its augmented copies have an equal say in the mean."""
-    recorded, augmented = (np.concatenate([run[run[:, IS_STEP] != 0] for run in runs]) for runs in enrolment)
-    mean = (recorded[:, TERMS].mean(0) + augmented[:, TERMS].mean(0)) / 2
-    groups = np.concatenate([_groups(steps[:, TERMS], GROUPS // 2) for steps in (recorded, augmented)])
+def learn(steps: Floats) -> Voice:
+    """From the feature rows of one or more steps of the network."""
+    terms = steps[:, TERMS]
+    begins = np.linspace(0, max(0, len(terms) - GROUP_STEPS), GROUPS).astype(int)
+    groups = np.array([terms[begin : begin + GROUP_STEPS].sum(0) for begin in begins])
+    # What the first words and the last have in common, so that a brief enrolment does not inflate the rarity.
+    first, last = terms[: (len(terms) + 1) // 2].mean(0), terms[len(terms) // 2 :].mean(0)
     return Voice(
-        codebooks.adapt([*enrolment.recorded, *enrolment.augmented], background),
-        mean,
+        unit(steps[:, SESSION_TERMS].mean(0)),
+        terms.mean(0),
         np.rint(127 * groups / np.abs(groups).max(1, keepdims=True)).astype(np.int8),
-        _rarity(recorded[:, TERMS], augmented[:, TERMS]),
-        recorded[:, NARROWNESS].mean(),
-    )
-
-
-def _rarity(recorded: Floats, augmented: Floats) -> Floats:
-    """What the first words and the last have in common, so that a brief enrolment does not inflate it."""
-    first, last = (
-        (part.mean(0) + copies.mean(0)) / 2
-        for part, copies in zip(np.array_split(recorded, 2), np.array_split(augmented, 2), strict=True)
-    )
-    return np.sqrt(np.maximum(first @ last, 0))
-
-
-def _groups(terms: Floats, count: int) -> Floats:
-    begins = np.linspace(0, max(0, len(terms) - GROUP_STEPS), count).astype(int)
-    return np.array([terms[begin : begin + GROUP_STEPS].sum(0) for begin in begins]).reshape(
-        count, VOICEPRINT
+        np.sqrt(np.maximum(first @ last, 0)),
+        steps[:, NARROWNESS].mean(),
     )
 
 
