@@ -108,12 +108,13 @@ def points(model: Model, totals: NDArray[np.floating], calibration: Calibration)
 def joined(model: Model, first: Floats, second: Floats, calibration: Calibration) -> Floats:
     """The sum of two totals, scaled down as far as they repeat each other, as a recorded prompt does.
 
-    What their cosine has beyond that of independent speech is taken for noise that they share.
+    What their cosine has beyond that of independent speech is taken for noise that they share. A little of
+    that comes by chance, so it counts by its cube.
     """
     one, other, n, m = first[model.voiceprint], second[model.voiceprint], float(first[-1]), float(second[-1])
     cosine = float(one @ other) / (math.sqrt(float(one @ one) * float(other @ other)) + 1e-9)
     r, s = (reliability(frames, float(calibration.half_frames)) for frames in (n, m))
-    shared = min(max((cosine - r * s) / math.sqrt((1 - r * r) * (1 - s * s)), 0), 1)
+    shared = min(max((cosine - r * s) / math.sqrt((1 - r * r) * (1 - s * s)), 0), 1) ** 3
     return (first + second) * np.float32((n + m) / (n + m + 2 * shared * math.sqrt(n * m)))
 
 
