@@ -166,7 +166,7 @@ def _network(
     return verdicts
 
 
-@kernel()
+@kernel(no_cpython_wrapper=True, forceinline=True)
 def _tanh(x: Lanes) -> Lanes:
     """Lambert's continued fraction to seven terms, which is within 1e-4 and stays below 1."""
     x = minimum(maximum(x, splat(-4.9)), splat(4.9))
@@ -176,6 +176,6 @@ def _tanh(x: Lanes) -> Lanes:
     return x * above / below
 
 
-@kernel()
+@kernel(no_cpython_wrapper=True, forceinline=True)
 def _sigmoid(x: Lanes) -> Lanes:
     return fma(_tanh(x * splat(0.5)), splat(0.5), splat(0.5))

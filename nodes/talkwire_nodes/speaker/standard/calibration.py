@@ -75,7 +75,7 @@ def log_odds(
     return odds
 
 
-@kernel(inline="always")
+@kernel(no_cpython_wrapper=True, forceinline=True, fastmath={"reassoc"})
 def _length(vector: Floats) -> np.float32:
     squares = np.float32(1e-12)
     for i in range(len(vector)):

@@ -111,14 +111,14 @@ def _steps(
     return heard[:made], owners[:made], first[:made], writes[:made]
 
 
-@kernel(inline="always")
+@kernel(no_cpython_wrapper=True, forceinline=True)
 def _above_or_below(db: float) -> np.int32:
     """The steps above 0 dB in a word's first byte, or those below it in its third."""
     steps = np.int32(min(abs(db) * np.float32(1 / STEP_DB) + np.float32(0.5), np.float32(LARGEST)))
     return steps if db > 0 else np.int32(steps << 16)
 
 
-@kernel(inline="always")
+@kernel(no_cpython_wrapper=True, forceinline=True)
 def _floor(levels: Floats, floored: Floats) -> tuple[np.float32, float]:
     """Applies `RANGE_DB`. Returns the mean level, and from 0 to 1 how little treble there is."""
     loudest = middle = treble = np.float32(FLOOR_DB)

@@ -160,7 +160,7 @@ def _run(
             dense(work, sources[: count * places], inputs, table, work, targets, 0.0)
 
 
-@kernel(inline="always")
+@kernel(no_cpython_wrapper=True, forceinline=True)
 def _copy(source: Words, target: Words) -> None:
     """numba's slice assignment would check for overlap, and is not vectorised."""
     for i in range(len(source)):
