@@ -35,7 +35,7 @@ from talkwire_nodes.speaker.store.training import quiet
 
 ONE_VOICE = 0.6
 """The likeness that the parts of one person's recording nearly always reach."""
-SAME_PERSON_ODDS = {3: -2.0, 12: 0.0}
+SAME_PERSON_ODDS = {3: -2.5, 12: 0.0}
 """The log odds against a stranger that a speaker's own take nearly always reaches, even by telephone.
 
 They are given for two lengths in seconds. A single turn is often added just because it was not recognised.
