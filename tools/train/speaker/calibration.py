@@ -23,7 +23,7 @@ from train.speaker import households
 PRIOR = 0.1
 """The weight of targets in the fit."""
 STRANGERS_NAMED = 0.03
-"""At the threshold, averaged over the hard households, where strangers share a language or a channel."""
+"""At the threshold, where strangers share a language or a channel: in the mean household, and pooled."""
 _LEAST_FRAMES, _LEAST_STRANGERS, _STRANGERS_WINDOWS = 10, 4, 250
 _MOST_DRAWS = 8  # of each corpus into stores; with fewer, the small corpora make the thresholds swing
 
@@ -167,5 +167,6 @@ def fit_threshold(sets: Sequence[Trials], odds: Iterable[Floats]) -> float:
             strangers = ~some.own.any(1) & np.isin(some.seconds, (1, 3)) & np.isin(some.conditions, unchanged)
             hard.setdefault(some.household, []).append(open_set_confidence(found[strangers]))
     candidates = np.arange(1, 100) / 100
-    named = np.mean([(np.concatenate(own)[:, None] >= candidates).mean(0) for own in hard.values()], 0)
-    return float(candidates[np.argmax(named <= STRANGERS_NAMED)])
+    named = [np.concatenate(own)[:, None] >= candidates for own in hard.values()]
+    shares = np.maximum(np.mean([own.mean(0) for own in named], 0), np.concatenate(named).mean(0))
+    return float(candidates[np.argmax(shares <= STRANGERS_NAMED)])
