@@ -49,7 +49,8 @@ _STAGES: dict[Profile, tuple[dict[str, float], ...]] = {
         {"embedding_same_from": 0.03, "embedding_half_frames": 25, "embedding_weight": 0.5}
         | {"switch_cost": 0.4, "least_frames": 30},
         {"join_margin": 0.04},
-        {"most_gain": 0.7, "most_loss": 1, "pooled_margin": 0.4, "most_pooled": 1, "name_margin": 0.1},
+        {"early_margin": 0.4, "most_gain": 0.7, "most_loss": 1}
+        | {"pooled_margin": 0.4, "most_pooled": 1, "name_margin": 0.1},
     ),
 }
 """The settings that are fitted on files, on live voices and on live names, each with its step."""
@@ -97,7 +98,7 @@ def voice_figures(trials: Sequence[Trial], found: Iterable[Spans]) -> Figures:
 
 def name_figures(trials: Sequence[Trial]) -> Figures:
     """A named stranger costs three times as much as an unnamed member, and far more beyond a limit."""
-    own, strangers, delays = [], [], []
+    own, strangers, delays, misnamed = [], [], [], []
     for trial in trials:
         if model := trial.model:
             events = followed(model, trial)
@@ -107,15 +108,23 @@ def name_figures(trials: Sequence[Trial]) -> Figures:
             strangers.append(given[~enrolled & (trial.truth != "")] != "")
             named = [event for event in events if event.get("speaker")]
             for start, end, speaker, _ in trial.conversation.turns:
-                if speaker in model.names:
-                    about = (e for e in named if start <= (e["start"] + e["end"]) / 2 * RATE < end)
+                about = [e for e in named if start <= (e["start"] + e["end"]) / 2 * RATE < end]
+                if speaker not in model.names:
+                    misnamed.append(any(not event["final"] for event in about))
+                else:
                     first = min((e["time"] for e in about if e["speaker"] == speaker), default=np.inf)
                     delays.append(first - start / RATE)
     right, named_strangers = (100 * float(np.concatenate(flags).mean()) for flags in (own, strangers))
     delay_s = float(np.median(delays))
     loss = 0.8 * (100 - right) + 0.6 * named_strangers + 2 * max(named_strangers - _MOST_STRANGERS, 0)
-    loss += 2 * delay_s + 40 * max(delay_s - _DELAY_S, 0)
-    return {"loss": loss, "enrolled right": right, "strangers named": named_strangers, "delay": delay_s}
+    for_a_while = 100 * float(np.mean(misnamed))
+    loss += 0.4 * for_a_while + 2 * delay_s + 40 * max(delay_s - _DELAY_S, 0)
+    shares = {
+        "enrolled right": right,
+        "strangers named": named_strangers,
+        "their turns for a while": for_a_while,
+    }
+    return {"loss": loss, **shares, "delay": delay_s}
 
 
 def followed(model: Model, trial: Trial) -> list[Event]:
