@@ -47,7 +47,7 @@ _STAGES: dict[Profile, tuple[dict[str, float], ...]] = {
     ),
     "committee": (
         {"embedding_same_from": 0.03, "embedding_half_frames": 25, "embedding_weight": 0.5}
-        | {"switch_cost": 0.2},
+        | {"switch_cost": 0.2, "least_frames": 60},  # never under 1 s, as these conversations have no coughs
         {"join_margin": 0.04},
         {"early_margin": 0.4, "most_gain": 0.7, "most_loss": 1}
         | {"pooled_margin": 0.4, "most_pooled": 1, "name_margin": 0.1},
