@@ -24,7 +24,7 @@ def cluster(
 
     No voice is in two channels. There are `voices` of them if that is given, and the segments allow it.
     """
-    labels, frames, totals = np.arange(len(totals)), totals[:, -1], totals.copy()
+    labels, lengths, totals = np.arange(len(totals)), totals[:, -1], totals.copy()
     while len(totals) > (most := max(_AT_ONCE, 8 * (voices or 0))):
         owners = np.arange(len(totals))
         for rows in np.array_split(owners.copy(), -(-len(totals) // most)):
@@ -38,7 +38,7 @@ def cluster(
         if len(kept) == len(totals):
             break
         labels, totals, channels = merged[labels], totals[kept], channels[kept]
-    frames, chosen = np.bincount(labels, frames), np.arange(len(totals))
+    frames, chosen = np.bincount(labels, lengths), np.arange(len(totals))
     least_frames = _LEAST_COUNTED if voices else calibration.least_frames
     for owners, margin in _merges(model, totals, channels, calibration):
         if voices is None:
