@@ -137,7 +137,9 @@ def main(speakers: int) -> None:
         one = command("enroll", "19", folder / "household" / "19", "--speakers", folder / "one.db")
         long = command("enroll", "19", folder / "long.wav", "--speakers", folder / "long.db")
         many = _enrol_many(folder / "many", large)
-        columns = [_by_command(Path(store), turn) for store in (shutil.copy(household, folder / "copy.db"), large)]
+        columns = [
+            _by_command(Path(store), turn) for store in (shutil.copy(household, folder / "copy.db"), large)
+        ]
         columns[:0] = _in_programs(household, turn)
     enrolments = [
         (work, against(cost.seconds, most_s, " s", 1, True), against(cost.megabytes, most_mb, " MB", 0, True))
