@@ -16,7 +16,7 @@ from talkwire.frames import Event, Floats
 from talkwire_nodes.audio.files import read_audio
 from talkwire_nodes.dsp import RATE
 from talkwire_nodes.speaker.identifier import Identifier
-from talkwire_nodes.speaker.model import Model
+from talkwire_nodes.speaker.model import Model, quiet
 from talkwire_nodes.speaker.profiles import Profile, model_class
 from talkwire_nodes.speaker.rttm import UNKNOWN, write_rttm
 from talkwire_tools.timeline import plot_timeline
@@ -163,7 +163,7 @@ def overlaps(model: Model, conversation: Conversation, quieter_db: int) -> Itera
 def enrol(names: Iterable[str], profile: Profile, **options: str) -> Model:
     folders = [READERS / "enrol" / name for name in sorted(names)]
     voices = {f.name: [read_audio(file, RATE) for file in sorted(f.glob("*.flac"))] for f in folders}
-    return model_class(profile).train(voices, lambda done, total: None, None, **options)
+    return model_class(profile).train(voices, quiet, None, **options)
 
 
 def measure(profile: Profile, target: float, **options: str) -> tuple[dict[str, str], list[list[str]]]:

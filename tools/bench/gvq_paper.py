@@ -18,6 +18,7 @@ from talkwire_nodes.audio.files import read_audio
 from talkwire_nodes.dsp import RATE
 from talkwire_nodes.speaker import gvq
 from talkwire_nodes.speaker.codebooks import Codebooks
+from talkwire_nodes.speaker.model import quiet
 from talkwire_nodes.speaker.paper import CODES, TRAINING, PaperModel, speech_vectors
 
 SIZES = (4, 8, 16, 32)
@@ -94,7 +95,7 @@ def table_one(experiment: Experiment) -> str:
         gains = [experiment.trial_rate(size, settings) - experiment.trial_rate(size) for size in SIZES]
         rows.append([f"{method}: gain over LBG", *(against(gain, 5) for gain in gains)])
     began = time.process_time()
-    PaperModel.train(experiment.voices, lambda done, total: None)
+    PaperModel.train(experiment.voices, quiet)
     training = against(time.process_time() - began, 20, " s", at_most=True)
     return (
         f"{table(['% right, by codes or Gaussians', *SIZES], rows)}\n\n"

@@ -14,7 +14,7 @@ from bench import campplus
 from talkwire.frames import Floats
 from talkwire_nodes.dsp import RATE
 from talkwire_nodes.speaker.committee.encoder import SpeakerEncoder
-from talkwire_nodes.speaker.model import Model, Voices, unit
+from talkwire_nodes.speaker.model import Model, Voices, quiet, unit
 from talkwire_nodes.speaker.profiles import Profile, model_class
 from talkwire_nodes.speaker.runs import Run, judge_runs, speech_runs
 
@@ -40,7 +40,7 @@ class Talkwire:
         self.kind, self.options = model_class(profile), options
 
     def enrol(self, voices: Voices, kept: Model | None = None) -> Model:
-        return self.kind.train(voices, lambda done, total: None, kept, **self.options)
+        return self.kind.train(voices, quiet, kept, **self.options)
 
     def hear(self, samples: Floats) -> list[Run]:
         return list(speech_runs(self.kind, [samples]))

@@ -216,7 +216,7 @@ def _packet(data: bytes) -> av.Packet:
 
 
 def _from_pcm16(frame: av.AudioFrame) -> Floats:
-    pcm = np.frombuffer(frame.planes[0], np.int16, frame.samples * frame.layout.nb_channels)
+    pcm = np.frombuffer(memoryview(frame.planes[0]), np.int16, frame.samples * frame.layout.nb_channels)
     return pcm.reshape(frame.samples, -1) * np.float32(1 / 32768)
 
 

@@ -6,7 +6,7 @@ from talkwire.errors import TalkwireError
 from talkwire.frames import Floats
 from talkwire_nodes.audio.samples import Audio, blocks
 from talkwire_nodes.dsp import RATE
-from talkwire_nodes.speaker.model import Model, unit
+from talkwire_nodes.speaker.model import Model, quiet, unit
 from talkwire_nodes.speaker.profiles import Profile, model_class
 from talkwire_nodes.speaker.runs import foreground, judge_runs, speech_runs
 from talkwire_nodes.speaker.store import Store
@@ -63,7 +63,7 @@ def model_of(speakers: Store | Model) -> Model:
 
 
 def nobody(profile: Profile = "standard") -> Model:
-    return model_class(profile).train({}, lambda done, total: None)
+    return model_class(profile).train({}, quiet)
 
 
 def check_threshold(threshold: float | None) -> None:

@@ -113,6 +113,10 @@ class Model:
         return Judgement(scores, np.ascontiguousarray(confidence, np.float32))
 
 
+def quiet(done: int, total: int) -> None:
+    """The `Progress` that shows nothing."""
+
+
 def unit(vectors: Floats) -> Floats:
     return vectors / (np.linalg.norm(vectors, axis=-1, keepdims=True) + np.float32(1e-9))
 

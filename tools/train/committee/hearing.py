@@ -12,11 +12,10 @@ import numpy as np
 from talkwire.frames import Floats
 from talkwire_nodes.speaker.committee import CommitteeModel, enrolment
 from talkwire_nodes.speaker.committee.encoder import SpeakerEncoder
-from talkwire_nodes.speaker.model import OPINION_FRAMES
+from talkwire_nodes.speaker.model import OPINION_FRAMES, quiet
 from talkwire_nodes.speaker.runs import speech_runs
 from talkwire_nodes.speaker.standard import StandardModel
 from talkwire_nodes.speaker.standard.features import HOP
-from talkwire_nodes.speaker.store.training import quiet
 from train.corpus import Archive
 from train.speaker import calibration, households
 

@@ -12,11 +12,10 @@ from numpy.typing import NDArray
 from sklearn.linear_model import LogisticRegression
 
 from talkwire.frames import Floats, Ints
-from talkwire_nodes.speaker.model import STORES, open_set_confidence
+from talkwire_nodes.speaker.model import STORES, open_set_confidence, quiet
 from talkwire_nodes.speaker.runs import speech_runs
 from talkwire_nodes.speaker.standard import StandardModel
 from talkwire_nodes.speaker.standard.calibration import EXPERTS, OF_NARROWNESS, TERM_COUNT
-from talkwire_nodes.speaker.store.training import quiet
 from train.corpus import Archive
 from train.speaker import households
 

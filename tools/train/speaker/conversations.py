@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.random import Generator
+from numpy.typing import NDArray
 
 from bench.conversations import Conversation
 from talkwire.frames import Floats
@@ -70,7 +71,11 @@ def _joined(audio: Archive, session: np.ndarray) -> Floats:
 
 
 def _talk(
-    rng: Generator, speech: dict[str, Floats], order: Sequence[str], seconds: Floats, pauses_s: Floats
+    rng: Generator,
+    speech: dict[str, Floats],
+    order: Sequence[str],
+    seconds: Floats,
+    pauses_s: NDArray[np.floating],
 ) -> Conversation:
     """Nobody says anything twice, and one who has run out of speech says no more."""
     left = {name: np.roll(own, rng.integers(len(own))) for name, own in speech.items()}

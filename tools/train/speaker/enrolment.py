@@ -20,6 +20,7 @@ from bench.report import table
 from talkwire.frames import Floats
 from talkwire_nodes.dsp import RATE
 from talkwire_nodes.speaker.identify import identify
+from talkwire_nodes.speaker.model import quiet
 from talkwire_nodes.speaker.standard import StandardModel
 from talkwire_nodes.speaker.store import voice_checks
 from talkwire_nodes.speaker.store.likeness import (
@@ -30,7 +31,6 @@ from talkwire_nodes.speaker.store.likeness import (
     split,
     voiceprints,
 )
-from talkwire_nodes.speaker.store.training import quiet
 from train.corpus import Archive
 from train.speaker import speakers
 

@@ -25,7 +25,7 @@ from talkwire_nodes.speaker import similarity
 from talkwire_nodes.speaker.committee.encoder import SpeakerEncoder
 from talkwire_nodes.speaker.diarize import find_turns
 from talkwire_nodes.speaker.diarize.segments import Speech, segmented
-from talkwire_nodes.speaker.model import Model
+from talkwire_nodes.speaker.model import Model, quiet
 from talkwire_nodes.speaker.profiles import Profile, model_class
 from talkwire_nodes.speaker.rttm import final_verdicts
 from talkwire_nodes.speaker.tracker import Tracker
@@ -162,7 +162,7 @@ def prepared(audio: Archive, profile: Profile) -> tuple[Model, list[Trial]]:
     )
 
     def trained(voices: dict[str, list[Floats]], kept: Model | None = None) -> Model:
-        return kind.train(voices, lambda done, total: None, kept, **options)
+        return kind.train(voices, quiet, kept, **options)
 
     def trial(conversation: Conversation, model: Model | None) -> Trial:
         turns = ((start / RATE, end / RATE, speaker) for start, end, speaker, _ in conversation.turns)

@@ -13,13 +13,12 @@ import platformdirs
 from talkwire.errors import TalkwireError
 from talkwire.frames import Floats
 from talkwire.sourced_audio import SourcedAudio
-from talkwire_nodes.speaker.model import Model, Progress
+from talkwire_nodes.speaker.model import Model, Progress, quiet
 from talkwire_nodes.speaker.profiles import Profile, model_class
 from talkwire_nodes.speaker.store import corrections, enrol, removals, training
 from talkwire_nodes.speaker.store.file import transaction
 from talkwire_nodes.speaker.store.sources import Source, clips_of
 from talkwire_nodes.speaker.store.tables import Tables
-from talkwire_nodes.speaker.store.training import quiet
 from talkwire_nodes.speaker.store.voice_checks import Roster
 
 _models_in_use: WeakValueDictionary[tuple[Path, tuple[int, ...]], Model] = WeakValueDictionary()

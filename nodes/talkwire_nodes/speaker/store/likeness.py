@@ -17,7 +17,7 @@ from talkwire.frames import Floats
 from talkwire_nodes import front_end
 from talkwire_nodes.dsp import RATE
 from talkwire_nodes.dsp.framing import SPEECH
-from talkwire_nodes.speaker.model import unit
+from talkwire_nodes.speaker.model import quiet, unit
 from talkwire_nodes.speaker.profiles import Profile
 from talkwire_nodes.speaker.standard import StandardModel
 
@@ -48,7 +48,7 @@ class Split(NamedTuple):
 
 @functools.cache
 def _nobody() -> StandardModel:
-    return StandardModel.train({}, lambda done, total: None)
+    return StandardModel.train({}, quiet)
 
 
 def marked_blocks(profile: Profile, blocks: Iterable[Floats]) -> Iterator[Floats]:

@@ -8,7 +8,7 @@ from contextlib import suppress
 import numpy as np
 
 from talkwire.errors import TalkwireError
-from talkwire_nodes.speaker.model import Model, Progress
+from talkwire_nodes.speaker.model import Model, Progress, quiet
 from talkwire_nodes.speaker.profiles import PROFILES, Profile, model_class
 from talkwire_nodes.speaker.store.excerpts import Excerpts, excerpts, holds_speech
 from talkwire_nodes.speaker.store.tables import Recipe, Tables
@@ -16,10 +16,6 @@ from talkwire_nodes.speaker.store.tables import Recipe, Tables
 _log = logging.getLogger(__name__)
 _IN_MODEL = "in_model"
 """An array that is only saved where somebody was left out: for each speaker, whether the model has them."""
-
-
-def quiet(done: int, total: int) -> None:
-    """The `Progress` that shows nothing."""
 
 
 def recipe_for(tables: Tables, profile: Profile | None, options: Mapping[str, object]) -> Recipe:

@@ -15,7 +15,7 @@ from talkwire.frames import Floats
 from talkwire_nodes.dsp import RATE
 from talkwire_nodes.dsp.framing import SPEECH
 from talkwire_nodes.front_end import mark
-from talkwire_nodes.speaker.model import Model, Voices, unit
+from talkwire_nodes.speaker.model import Model, Voices, quiet, unit
 from talkwire_nodes.speaker.runs import judge_runs, speech_runs
 from talkwire_nodes.speaker.standard import StandardModel
 from talkwire_nodes.speaker.store.excerpts import Excerpts, excerpts
@@ -31,7 +31,6 @@ from talkwire_nodes.speaker.store.likeness import (
     voiceprints,
 )
 from talkwire_nodes.speaker.store.tables import Clip, Tables
-from talkwire_nodes.speaker.store.training import quiet
 
 ONE_VOICE = 0.6
 """The likeness that the parts of one person's recording nearly always reach."""
