@@ -25,7 +25,7 @@ from talkwire_nodes.speaker.store import Store
 
 _TOKEN = secrets.token_urlsafe()
 _DEADLINE_MS, _TARGET_STREAMS = 20, 200
-_LOADS = ((1, 8, False), (_TARGET_STREAMS, 30, False), (_TARGET_STREAMS, 15, True), (400, 10, False))
+_LOADS = ((1, 8, False), (100, 10, False), (_TARGET_STREAMS, 30, False), (_TARGET_STREAMS, 15, True))
 """Streams, seconds, and whether they are Twilio's."""
 _UPLOADS = (
     ("3 s, WAV", 3, ".wav"),
