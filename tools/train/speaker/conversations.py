@@ -74,7 +74,7 @@ def _talk(
     rng: Generator,
     speech: dict[str, Floats],
     order: Sequence[str],
-    seconds: Floats,
+    seconds: NDArray[np.floating],
     pauses_s: NDArray[np.floating],
 ) -> Conversation:
     """Nobody says anything twice, and one who has run out of speech says no more."""
