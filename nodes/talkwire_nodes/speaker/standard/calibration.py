@@ -9,6 +9,7 @@ import numpy as np
 
 from talkwire.frames import Floats, Ints
 from talkwire_nodes.jit.kernel import kernel
+from talkwire_nodes.jit.lanes import WIDTH, load, splat, total
 from talkwire_nodes.speaker.standard.features import SESSION, VOICEPRINT
 from talkwire_nodes.speaker.standard.network import STRIDE
 
@@ -24,7 +25,7 @@ _ONE, _ZERO, _NEVER = np.float32(1), np.float32(0), np.float32(-np.inf)
 _TELEPHONE = np.float32(0.6)  # narrowness from which the line, and not the room, decides a session embedding
 
 
-@kernel(fastmath={"reassoc"})
+@kernel()
 def log_odds(
     sums: Floats,
     frames: Ints,
@@ -41,15 +42,13 @@ def log_odds(
     count = len(rarities)
     odds, share = np.empty((len(sums), count), np.float32), _ONE / np.float32(count)
     for span in range(len(sums)):
-        total, steps = sums[span], np.float32(max(frames[span] // STRIDE, 1))
-        length, narrow = _length(total[:VOICEPRINT]), total[NARROWNESS] / steps
-        per_voice, per_session = _ONE / length, _ONE / _length(total[VOICEPRINT:NARROWNESS])
+        summed, steps = sums[span], np.float32(max(frames[span] // STRIDE, 1))
+        length, narrow = _length(summed[:VOICEPRINT]), summed[NARROWNESS] / steps
+        per_voice, per_session = _ONE / length, _ONE / _length(summed[VOICEPRINT:NARROWNESS])
         short = np.float32(_HALF_SHORT_FRAMES / (_HALF_SHORT_FRAMES + frames[span]))
-        broad, all_voices, all_sessions = _length(total[:_BROAD]) * per_voice, _ZERO, _ZERO
-        for speaker in range(count):
-            all_voices += voices[span, speaker]
-            all_sessions += sessions[span, speaker]
-            odds[span, speaker] = _NEVER
+        broad = _length(summed[:_BROAD]) * per_voice
+        all_voices, all_sessions = _sum(voices[span]), _sum(sessions[span])
+        odds[span] = _NEVER
         for expert in range(len(experts)):
             weights = experts[expert]
             # Strangers score high where the likeness is only in what is broad, or in an odd recording.
@@ -75,9 +74,18 @@ def log_odds(
     return odds
 
 
-@kernel(no_cpython_wrapper=True, forceinline=True, fastmath={"reassoc"})
+@kernel(no_cpython_wrapper=True, forceinline=True)
 def _length(vector: Floats) -> np.float32:
-    squares = np.float32(1e-12)
-    for i in range(len(vector)):
-        squares += vector[i] * vector[i]
-    return np.sqrt(squares)
+    squares = splat(1e-12)
+    for i in range(0, len(vector), WIDTH):
+        squares += load(vector, i) * load(vector, i)
+    return np.sqrt(total(squares))
+
+
+@kernel(no_cpython_wrapper=True, forceinline=True)
+def _sum(products: Floats) -> np.float32:
+    """Zeros fill their last tile. Explicit lanes keep the order of the sum the same in every build."""
+    sums = splat(0)
+    for i in range(0, len(products), WIDTH):
+        sums += load(products, i)
+    return total(sums)
