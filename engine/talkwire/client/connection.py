@@ -31,6 +31,8 @@ _BYTES_A_MESSAGE = p.MAX_MESSAGE_BYTES // 2
 _BLOCK_HEADER_BYTES = 24
 _MESSAGES_PER_TURN = 64
 """So that a busy socket does not keep callers from the lock. A broken one is read to its end."""
+_MANY_STREAMS, _GATHER_S = 40, 0.003
+"""With so many streams, a turn of the thread lasts at least this long, so that blocks share messages."""
 _decode = msgspec.msgpack.Decoder(p.FromDaemon).decode
 
 
@@ -172,6 +174,8 @@ class Connection:
                 if closing:
                     socket.linger = LINGER_MS if self.is_up else 0
                     return
+                if len(self.handles) >= _MANY_STREAMS:
+                    time.sleep(max(0.0, now + _GATHER_S - time.monotonic()))
 
     def _breakage(self, event: Any) -> TalkwireError:
         if self.is_up:

@@ -3,6 +3,7 @@
 import asyncio
 import ipaddress
 import socket
+import sys
 import threading
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,6 +12,7 @@ from urllib.parse import urlsplit
 
 from talkwire.client.asynchronous import AsyncClient
 from talkwire.errors import TalkwireError
+from talkwire_tools.bridges.private_daemon import private_daemon
 from talkwire_tools.signals import on_stop
 from talkwire_tools.spool import spooled_output
 from talkwire_tools.terminal import note
@@ -19,6 +21,8 @@ Session = Callable[[AsyncClient, asyncio.StreamReader, asyncio.StreamWriter], Aw
 """Serves one connection, and deals with its peer's faults."""
 MAX_CONNECTIONS = 500
 _POLL_S = 0.1
+_SWITCH_S = 0.001
+"""How long the client's thread waits for the GIL of a busy event loop, each time that it has let go of it."""
 
 
 def host_and_port(url: str, option: str) -> tuple[str, int]:
@@ -75,15 +79,15 @@ def bridging(
     """
     if connect and speakers:
         raise TalkwireError("give --speakers for a file or --connect for a daemon, not both")
+    sys.setswitchinterval(_SWITCH_S)
     stop = threading.Event()
     with spooled_output(), ExitStack() as stack:
         if not connect:
             from talkwire_nodes.speaker.store import Store
-            from talkwire_tools.daemon import local_daemon
 
             store = Store(speakers)
             note(f"starting a private daemon, with {len(store.speakers())} enrolled in {store.path}")
-            connect = stack.enter_context(local_daemon(speakers, stop.set, private_port))
+            connect = stack.enter_context(private_daemon(speakers, stop.set, private_port))
         with on_stop(stop.set):
             yield connect, stop
 
