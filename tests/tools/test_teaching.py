@@ -151,7 +151,7 @@ def test_a_coded_stream_is_enrolled_from_the_middle_of_an_utterance(store, clien
     sender = client.open("phone", 8000, coding=encoder.coding.format.detail)
     sender.send(packets[:150])
     until(lambda: sender.acknowledged == 150 * 80)
-    client.enroll_stream("Cleo", "phone", 6, progress=lambda s, _: s or sender.send(packets[150:1200]))
+    client.enroll_stream("Cleo", "phone", 6, progress=lambda s, _: s or sender.send(packets[150:]))
     assert identify(store, line("Cleo", 8000), rate=8000).speaker == "Cleo"
 
 
