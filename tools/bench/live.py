@@ -28,8 +28,8 @@ _SEARCH_STEPS = (1.5, 1.2, 1.1)
 _SAFE_MS = 17
 """A probe is too short to meet the worst moments, so it passes only with a p99 under this."""
 _STEP_DOWN = 0.9
-_RETRYING_S = 18
-"""Long runs are given up only for this long after the probes, which keeps the benchmark within 6 minutes."""
+_RETRYING_S = 30
+"""Long runs are given up only for this long after the probes, which keeps the benchmark within 7 minutes."""
 _FLEET, _HEADROOM, _SPARE_PERCENT = 100_000, 2 / 3, 10
 _ROUND_TRIP = """
 [nodes.loop]
@@ -48,8 +48,8 @@ class Kind(NamedTuple):
 
 
 _KINDS = (
-    Kind("a connection each", Load(750, 1, _PROBE_S), 1000),
-    Kind("sharing connections", Load(1500, _SHARED, _PROBE_S), 1500),
+    Kind("a connection each", Load(450, 1, _PROBE_S), 1000),
+    Kind("sharing connections", Load(1000, _SHARED, _PROBE_S), 1500),
     Kind("with the codec", Load(300, _SHARED // 2, _PROBE_S, 8000, "packets"), None),
 )
 
@@ -64,6 +64,8 @@ class Point(NamedTuple):
     daemon_cpu: float
     generator_cpu: float
     daemon_mb: float
+    stolen: float
+    """The share of the cores' time that a virtual machine's host kept for others."""
 
     @property
     def on_time(self) -> bool:
@@ -83,13 +85,15 @@ def measure(store: Path, load: Load, nuisance: Callable[[str], None] | None = No
         generator = Generator(url, load)
         before, began = [sum(p.cpu_times()[:2]) for p in processes], time.monotonic()
         with _meanwhile(nuisance, url):
+            psutil.cpu_times_percent()
             outcome = generator.run()
+            stolen = getattr(psutil.cpu_times_percent(), "steal", 0) / 100
         cpu = (sum(sum(p.cpu_times()[:2]) for p in processes) - sum(before)) / (time.monotonic() - began)
         megabytes = sum(p.memory_full_info().pss for p in processes) / 1e6
     if not outcome.turns:
         raise SystemExit("the daemon heard no speech")
     p50, p99 = np.percentile(outcome.latencies_ms, [50, 99], method="higher")
-    costs = cpu, outcome.generator_cpu, megabytes
+    costs = cpu, outcome.generator_cpu, megabytes, stolen
     point = Point(load, outcome.admitted, outcome.seconds, float(p50), float(p99), outcome.gaps, *costs)
     print(point, flush=True)
     return point
@@ -172,6 +176,7 @@ def _row(label: str, point: Point, target_ms: float = DEADLINE_MS) -> tuple[obje
         point.gaps,
         *cpu,
         f"{point.daemon_mb:.0f}",
+        f"{point.stolen:.0%}",
     )
 
 
@@ -217,6 +222,7 @@ def main() -> None:
         "daemon CPU",
         "generator CPU",
         "daemon MB",
+        "stolen",
     )
     method = (
         "A generator in its own process sends speech from `crowd/` in 20 ms blocks over encrypted loopback "
@@ -225,7 +231,8 @@ def main() -> None:
         f"be on time, which means no gap and a p99 under {DEADLINE_MS} ms. Where they share, up to "
         f"{_SHARED} streams have one connection and its messages. With the "
         "codec, 8 kHz streams are identified, encoded at 16 kbit/s, sent back and also decoded. The daemon "
-        f"and the generator share {psutil.cpu_count()} cores; 100% is one core. {hardware()}."
+        f"and the generator share {psutil.cpu_count()} cores; 100% is one core. *Stolen* is the "
+        f"share of their time that the virtual machine's host kept for others. {hardware()}."
     )
     picture = "![Latency against the number of streams](plots/live.png)"
     publish("performance.md", "live", f"## Live capacity\n\n{method}\n\n{table(header, rows)}\n\n{picture}")
