@@ -12,6 +12,7 @@ from talkwire.client.asynchronous import AsyncClient
 from talkwire.errors import TalkwireError
 from talkwire.frames import Event
 from talkwire_tools.bridges.relay import Relay
+from talkwire_tools.bridges.track import TICK_S, Track
 from talkwire_tools.terminal import note, result_json
 
 _HEADER = struct.Struct(">BH")
@@ -21,7 +22,6 @@ _ERROR_BITS = {1: "the caller hung up", 2: "it could not forward a frame", 4: "i
 _SILENCE = _HEADER.pack(_AUDIO, 320) + bytes(320)  # 20 ms at 8 kHz
 _BYTES_PER_S = 2 * _RATES[_AUDIO]
 _GREETING_S = 5
-_QUIET_S = 0.4
 _GROUP, _GROUPS = 10, 10
 """The pace of a call is judged over this many groups of this many frames."""
 
@@ -35,7 +35,7 @@ async def session(daemon: AsyncClient, reader: asyncio.StreamReader, writer: asy
         note(f"dropped {writer.get_extra_info('peername')[0]}: an AudioSocket call begins with its UUID")
         return
     call = _Call(daemon, str(uuid.UUID(bytes=payload)))
-    keeper = asyncio.create_task(_fill_pauses(call, writer))
+    keeper = asyncio.create_task(_fill_pauses(call.track, writer))
     try:
         async for kind, payload in frames:
             call.take(kind, payload)
@@ -55,15 +55,12 @@ async def _frames(reader: asyncio.StreamReader) -> AsyncIterator[tuple[int, byte
             yield kind, await reader.readexactly(size)
 
 
-async def _fill_pauses(call: "_Call", writer: asyncio.StreamWriter) -> None:
-    """A phone that suppresses silence sends no frames, so both Asterisk and the daemon are sent silence.
-
-    Asterisk ends a call after 2 s with no frame either way, and only silence ends an utterance.
-    """
+async def _fill_pauses(track: Track, writer: asyncio.StreamWriter) -> None:
+    """Asterisk is sent silence too, since it ends a call after 2 s with no frame either way."""
     with suppress(OSError):
         while True:
-            await asyncio.sleep(_QUIET_S / 2)
-            if call.fill_pause():
+            await asyncio.sleep(TICK_S)
+            if track.tick():
                 writer.write(_SILENCE)
                 await writer.drain()
 
@@ -112,18 +109,15 @@ class _Call:
     """Prints a call's events, from `start` to `end`. A fault ends the naming, but never the call."""
 
     def __init__(self, daemon: AsyncClient, call_id: str) -> None:
-        self._id, self._time_s, self._rate = call_id, 0.0, 0
-        self._frame_at_s = self._counted_to_s = time.monotonic()
-        self._pace, self._wrong_pace = Pace(), 0.0
-        self._relay = Relay(daemon, call_id, self._from_daemon, live=True)
+        self._id, self._pace, self._wrong_pace = call_id, Pace(), False
+        self.track = Track(Relay(daemon, call_id, self._from_daemon, live=True))
         self._tell(type="start")
 
     def take(self, kind: int, payload: bytes) -> None:
         """Kinds that are not known are skipped, since the protocol gains new ones."""
         if rate := _RATES.get(kind):
-            self._rate = rate
-            self._frame_at_s = self._counted_to_s = time.monotonic()
-            self._send(payload)
+            self.track.rate = rate
+            self.track.hear(payload[: len(payload) // 2 * 2])
             if kind == _AUDIO and not self._wrong_pace:
                 self._check_pace(len(payload))
         elif kind == _DTMF and payload:
@@ -133,30 +127,16 @@ class _Call:
             causes = ", and ".join(cause for bit, cause in _ERROR_BITS.items() if code & bit)
             self._tell(type="error", code=code, message=f"Asterisk says: {causes or 'no known cause'}")
 
-    def fill_pause(self) -> bool:
-        """If no audio has come for a while, count the time since as silence. Says whether that was so."""
-        now_s = time.monotonic()
-        if now_s - self._frame_at_s < _QUIET_S:
-            return False
-        if self._rate:
-            pause_s, self._counted_to_s = now_s - self._counted_to_s, now_s
-            self._send(bytes(round(pause_s * (self._wrong_pace or 2 * self._rate))))
-        return True
-
     async def end(self) -> None:
-        await self._relay.end()
+        await self.track.relay.end()
         self._tell(type="end")
 
-    def _send(self, payload: bytes) -> None:
-        pcm = payload[: len(payload) // 2 * 2]
-        self._relay.send(pcm, self._rate)
-        self._time_s += len(pcm) / (self._wrong_pace or 2 * self._rate)
-
     def _check_pace(self, size: int) -> None:
-        if pace := self._pace.wrong_bytes_per_s(size, self._frame_at_s):
-            self._wrong_pace, self._time_s = pace, self._time_s * _BYTES_PER_S / pace
+        if pace := self._pace.wrong_bytes_per_s(size, time.monotonic()):
+            self._wrong_pace = True
+            self.track.correct_pace(pace)
             note(f"call {self._id}: {_mislabelled(pace)}")
-            self._relay.close()
+            self.track.relay.close()
             self._from_daemon(TalkwireError(_mislabelled(pace)))
 
     def _from_daemon(self, event: Event | TalkwireError) -> None:
@@ -168,4 +148,4 @@ class _Call:
             self._tell(**event)
 
     def _tell(self, type: str, **fields: object) -> None:
-        result_json({"call": self._id, "type": type, "time": round(self._time_s, 6), **fields})
+        result_json({"call": self._id, "type": type, "time": round(self.track.time_s, 6), **fields})

@@ -1,7 +1,6 @@
 """One call, whichever platform sends it: a stream for each track, and events that carry the call's id."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator, Callable, Iterable
 from typing import Self
 
@@ -12,48 +11,13 @@ from talkwire.client.asynchronous import AsyncClient
 from talkwire.errors import Refused, TalkwireError
 from talkwire.frames import Event
 from talkwire_tools.bridges.relay import Relay
+from talkwire_tools.bridges.track import TICK_S, Track
 
 Publish = Callable[[Event], None]
-_TICK_S, _QUIET_TICKS = 0.1, 5
-"""A track that has sent nothing for this many ticks is silent. A stall of the bridge itself is only one."""
-_JITTER_S = 0.1
-_LONGEST_JUMP_S = 10
-
-
-class _Track:
-    def __init__(self, relay: Relay, rate: int) -> None:
-        self.relay, self._rate = relay, rate
-        self._samples, self._sent_at, self._quiet_ticks = 0, time.monotonic(), 0
-
-    @property
-    def time_s(self) -> float:
-        return self._samples / self._rate
-
-    def hear(self, pcm: bytes, at_s: float | None) -> None:
-        if at_s is not None and at_s - self.time_s > _JITTER_S:
-            self._send_silence(at_s - self.time_s)
-        self._send(pcm)
-        self._quiet_ticks = 0
-
-    def tick(self) -> None:
-        self._quiet_ticks += 1
-        if self._quiet_ticks >= _QUIET_TICKS:
-            self._send_silence(time.monotonic() - self._sent_at)
-
-    def _send_silence(self, seconds: float) -> None:
-        self._send(bytes(2 * round(min(seconds, _LONGEST_JUMP_S) * self._rate)))
-
-    def _send(self, pcm: bytes) -> None:
-        self.relay.send(pcm, self._rate)
-        self._samples, self._sent_at = self._samples + len(pcm) // 2, time.monotonic()
 
 
 class Call:
-    """Publishes events from `start` to `end`. A fault in the daemon ends the naming, but not the connection.
-
-    Platforms send nothing for a party that is silent or on hold. Silence is put in its place, so that the
-    last verdict does not wait for the hang-up, and the tracks keep one clock.
-    """
+    """Publishes events from `start` to `end`. A fault in the daemon ends the naming, but not the call."""
 
     def __init__(
         self, daemon: AsyncClient, publish: Publish, call_id: str, tracks: Iterable[str], rate: int
@@ -65,7 +29,7 @@ class Call:
             )
         self._publish, self._id = publish, call_id
         self._tracks = {
-            track: _Track(Relay(daemon, name, self._teller(track), live=True, or_nameless=True), rate)
+            track: Track(Relay(daemon, name, self._teller(track), live=True, or_nameless=True), rate)
             for track, name in names.items()
         }
 
@@ -92,7 +56,7 @@ class Call:
 
     async def _fill_silences(self) -> None:
         while True:
-            await asyncio.sleep(_TICK_S)
+            await asyncio.sleep(TICK_S)
             for track in self._tracks.values():
                 track.tick()
 
