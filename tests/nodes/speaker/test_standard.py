@@ -21,7 +21,7 @@ from talkwire_nodes.speaker.standard.features import (
     VOICEPRINT,
 )
 from talkwire_nodes.speaker.standard.network import HEADS
-from talkwire_nodes.speaker.standard.voices import GROUPS, RIVALS, train_codes
+from talkwire_nodes.speaker.standard.voices import GROUPS, RIVALS, against_cohort, clip_weights, train_codes
 
 
 def train(voices, kept=None):
@@ -235,7 +235,9 @@ def test_a_loaded_model_gives_the_same_evidence(model, speech):
     )
 
 
-@pytest.mark.parametrize("name", ["sessions", "means", "groups", "rarity", "narrowness", "codes"])
+@pytest.mark.parametrize(
+    "name", ["sessions", "means", "first_codes", "groups", "rarity", "narrowness", "codes"]
+)
 @pytest.mark.parametrize(
     "damage", [lambda x: None, lambda x: x[:1], lambda x: x.astype(float), lambda x: x * np.float32("nan")]
 )
@@ -261,6 +263,35 @@ def test_gvq_widens_the_lead_over_rivals_on_unseen_groups():
         return np.diag(scores) - (scores - 9 * np.eye(6)).max(1)
 
     assert (lead(train_codes(codes, groups)) > 2 * lead(codes)).all()
+
+
+def test_the_cohort_lowers_similar_strangers_more_than_the_speaker():
+    rng = np.random.default_rng(0)
+    traits = rng.normal(0, 1, (8, 64))
+    people = unit(traits[np.arange(800) % 8] + rng.normal(0, 1, (800, 64))).astype(np.float32)
+    speaker, cohort, similar = people[0], people[400:], people[8:400:8]
+    code = against_cohort(speaker, cohort)
+    assert (similar @ code).mean() < 0.6 * (similar @ speaker).mean() and code @ speaker > 0.9
+
+
+def test_a_clip_from_another_recording_counts_for_more_than_its_length():
+    here, elsewhere = np.eye(2, SESSION, dtype=np.float32)
+    steps = np.array([400, 400, 100])
+    assert clip_weights(np.stack((here, here, here)), steps) == pytest.approx(steps / 900)
+    assert 0.2 < clip_weights(np.stack((here, here, elsewhere)), steps)[2] < 0.4
+
+
+def test_a_speaker_enrolled_in_wide_band_scores_higher_by_telephone_for_the_copy(
+    enrolment, said, monkeypatch
+):
+    def score():
+        return identify(train({"Ada": enrolment["Ada"]}), BandLimit(320, 3300, 301)(said["Ada"])).scores[
+            "Ada"
+        ]
+
+    with_copy = score()
+    monkeypatch.setattr(voices, "_TELEPHONE_SHARE", 0)
+    assert with_copy > score() + 0.3
 
 
 def test_a_speakers_groups_move_a_bounded_number_of_rivals(monkeypatch):

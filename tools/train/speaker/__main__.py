@@ -1,6 +1,7 @@
 """Makes the standard profile's parameters, in stages that a later run resumes."""
 
 import pickle
+from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
 from unittest import mock
@@ -12,7 +13,7 @@ from talkwire_nodes.speaker import standard
 from talkwire_nodes.speaker.standard.features import VOICEPRINT
 from train import recipe
 from train.corpus import Archive
-from train.speaker import calibration, clusters, export, heads, speakers, training
+from train.speaker import calibration, clusters, cohort, export, heads, speakers, training
 from train.speaker.excerpts import SPEEDS, Excerpts
 from train.speaker.network import Network
 
@@ -46,12 +47,17 @@ def second_network(excerpts: Excerpts, first: Path, path: Path) -> None:
 
 
 def quantise(trained: Path, speech: Archive, excerpts: Excerpts, path: Path) -> None:
-    """All parameters but the calibration."""
+    """All parameters but the cohort and the calibration."""
     network, excerpts.rng = training.load(trained).network.eval(), np.random.default_rng(0)
     levels = torch.cat([torch.from_numpy(excerpts.draw(_BATCH, _HOPS)[0]) for _ in range(_BATCHES)])
     matrices = heads.voiceprint(network, levels), heads.session(network, speech)
     parameters = export.parameters(network, matrices, levels[:: _BATCHES // 3])
     np.savez(path, allow_pickle=False, **parameters, **calibration.none())
+
+
+def _as_shipped(parameters: Path) -> AbstractContextManager[object]:
+    standard.StandardModel.parameters.cache_clear()
+    return mock.patch.object(standard, "PARAMETERS", parameters)
 
 
 def main() -> None:
@@ -62,8 +68,10 @@ def main() -> None:
     everyone = recipe.stage(work / "speakers.pickle", partial(clustered, audio, speech, first))
     excerpts = Excerpts(np.random.default_rng(0), audio, speech, pickle.loads(everyone.read_bytes()))
     trained = recipe.stage(work / "network.pt", partial(second_network, excerpts, first))
-    uncalibrated = recipe.stage(work / "uncalibrated.npz", partial(quantise, trained, speech, excerpts))
-    with mock.patch.object(standard, "PARAMETERS", uncalibrated):
+    quantised = recipe.stage(work / "quantised.npz", partial(quantise, trained, speech, excerpts))
+    with _as_shipped(quantised):
+        uncalibrated = recipe.stage(work / "uncalibrated.npz", partial(cohort.add, speech))
+    with _as_shipped(uncalibrated):
         heard = recipe.stage(work / "trials.pickle", partial(calibration.hear, audio))
         chosen = calibration.fit(pickle.loads(heard.read_bytes()))
     np.savez_compressed(str(standard.PARAMETERS), allow_pickle=False, **dict(np.load(uncalibrated)) | chosen)

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from talkwire.errors import TalkwireError
 from talkwire.frames import Floats, Ints
-from talkwire_nodes import front_end
 from talkwire_nodes.jit.dense import product, tiled
 from talkwire_nodes.speaker.model import (
     Judgement,
@@ -23,12 +22,13 @@ from talkwire_nodes.speaker.model import (
     for_store,
     open_set_confidence,
     threshold_for,
+    unit,
 )
 from talkwire_nodes.speaker.standard import calibration
+from talkwire_nodes.speaker.standard.clips import hear
 from talkwire_nodes.speaker.standard.features import (
     COLUMNS,
     HOP,
-    IS_STEP,
     SESSION,
     TERMS,
     VOICEPRINT,
@@ -42,6 +42,7 @@ PARAMETERS = files("talkwire_nodes.speaker.standard") / "parameters.npz"
 _ARRAYS = {
     "sessions": (np.float32, (SESSION,)),
     "means": (np.float32, (VOICEPRINT,)),
+    "first_codes": (np.float32, (VOICEPRINT,)),
     "groups": (np.int8, (GROUPS, VOICEPRINT)),
     "rarity": (np.float32, ()),
     "narrowness": (np.float32, ()),
@@ -56,7 +57,7 @@ class StandardModel(Model):
     """Scores are log odds of each speaker against a stranger."""
 
     profile = "standard"
-    version = 9
+    version = 10
     hop = HOP
     width = COLUMNS - TERMS.start
     voiceprint = slice(0, VOICEPRINT)
@@ -88,18 +89,17 @@ class StandardModel(Model):
     @classmethod
     def train(cls, voices: Voices, progress: Progress, kept: Self | None = None, **options: str) -> Self:
         """Only new speakers' audio is read. GVQ is run again, as anyone's rivals may have changed."""
-        known = kept._voices() if kept else {}
+        known, cohort = kept._voices() if kept else {}, unit(cls.parameters()["cohort"].astype(np.float32))
         arrays = {name: np.empty((len(voices), *shape), kind) for name, (kind, shape) in _ARRAYS.items()}
         for number, name in enumerate(voices):
             if (voice := known.get(name)) is None:
-                heard = (front_end.extract(cls.profile, clip) for clip in voices[name])
-                if not any(map(len, steps := [rows[rows[:, IS_STEP] != 0] for rows in heard])):
+                if not (clips := [clip for clip in map(hear, voices[name]) if len(clip.terms)]):
                     raise TalkwireError(f"{name}: the enrolment audio holds no speech")
-                voice = learn(np.concatenate(steps))
+                voice = learn(clips, cohort)
             for values, own in zip(arrays.values(), voice, strict=False):
                 values[number] = own
             progress(number + 1, len(voices))
-        return cls(list(voices), arrays | {"codes": train_codes(arrays["means"], arrays["groups"])})
+        return cls(list(voices), arrays | {"codes": train_codes(arrays["first_codes"], arrays["groups"])})
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         return {name: values.copy() for name, values in self._arrays.items()}

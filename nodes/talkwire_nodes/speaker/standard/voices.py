@@ -1,17 +1,21 @@
-"""Learns each speaker of the standard profile: alone, and then by GVQ against the nearest rivals."""
+"""Learns each speaker of the standard profile: against the cohort, and then by GVQ against their rivals."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from talkwire.frames import Floats
+from talkwire.frames import Floats, Ints
 from talkwire_nodes.speaker.model import unit
-from talkwire_nodes.speaker.standard.features import NARROWNESS, SESSION_TERMS, TERMS
+from talkwire_nodes.speaker.standard.clips import Clip
 
 GROUPS, GROUP_STEPS = 24, 32
 """GVQ keeps the voiceprints of so many seconds of each speaker's speech."""
 RIVALS = 12
+_TELEPHONE_SHARE = 0.3
+_NOISE_STEPS = 190  # in a clip of this length, its words add as much error as its recording
+_NEARNESS, _SHRINKAGE = 18, 3  # a cohort voice counts as exp(_NEARNESS * cosine), and all of them so much
 _WHITENING, _USUAL_SPEAKERS = 0.5, 4  # its strength, which is halved in a store of so many speakers
 _EPOCHS, _RATE, _SHARPNESS = 12, 0.2, 20  # at a higher rate, the codes of like voices swing to and fro
 
@@ -23,6 +27,8 @@ class Voice(NamedTuple):
     """[SESSION]: of unit length."""
     mean: Floats
     """[VOICEPRINT]: the mean of the terms."""
+    first_code: Floats
+    """[VOICEPRINT]: of unit length. GVQ begins with it."""
     groups: NDArray[np.int8]
     """[GROUPS, VOICEPRINT]"""
     rarity: Floats
@@ -30,28 +36,55 @@ class Voice(NamedTuple):
     narrowness: Floats
 
 
-def learn(steps: Floats) -> Voice:
-    """From the feature rows of one or more steps of the network."""
-    terms = steps[:, TERMS]
+def learn(clips: Sequence[Clip], cohort: Floats) -> Voice:
+    """From clips that each hold speech."""
+    terms, steps = np.concatenate([clip.terms for clip in clips]), [len(clip.terms) for clip in clips]
     begins = np.linspace(0, max(0, len(terms) - GROUP_STEPS), GROUPS).astype(int)
     groups = np.array([terms[begin : begin + GROUP_STEPS].sum(0) for begin in begins])
     # What the first words and the last have in common, so that a brief enrolment does not inflate the rarity.
     first, last = terms[: (len(terms) + 1) // 2].mean(0), terms[len(terms) // 2 :].mean(0)
+    sessions = np.stack([clip.session for clip in clips])
+    weights = clip_weights(sessions, np.array(steps))
+    wide = weights @ np.stack([clip.terms.mean(0) for clip in clips])
+    narrow = weights @ np.stack([clip.by_telephone for clip in clips])
     return Voice(
-        unit(steps[:, SESSION_TERMS].mean(0)),
+        unit(weights @ sessions),
         terms.mean(0),
+        against_cohort(unit(wide + _TELEPHONE_SHARE * (narrow - wide)), cohort),
         np.rint(127 * groups / np.abs(groups).max(1, keepdims=True)).astype(np.int8),
         np.sqrt(np.maximum(first @ last, 0)),
-        steps[:, NARROWNESS].mean(),
+        weights @ np.array([clip.narrowness for clip in clips]),
     )
 
 
-def train_codes(means: Floats, groups: NDArray[np.int8]) -> Floats:
+def clip_weights(sessions: Floats, steps: Ints) -> Floats:
+    """Each clip's share of the mean, by generalised least squares on the clips' session embeddings.
+
+    Clips of one recording share its errors, so a few seconds from another day or microphone count for more.
+    """
+    directions, precisions = unit(sessions), steps / _NOISE_STEPS
+    # The Woodbury identity keeps the work linear in the number of clips.
+    inner = np.eye(directions.shape[1]) + (directions.T * precisions) @ directions
+    weights = (precisions * (1 - directions @ np.linalg.solve(inner, precisions @ directions))).clip(0)
+    return (weights / weights.sum()).astype(np.float32)
+
+
+def against_cohort(voiceprint: Floats, cohort: Floats) -> Floats:
+    """Shrunk along what it shares with the most similar of these strangers. All are of unit length.
+
+    This is ridge regression, which scores the speaker 1 and each stranger 0, with the nearest weighted most.
+    """
+    weights = np.exp(_NEARNESS * (cohort @ voiceprint))
+    scatter = (cohort.T * (_SHRINKAGE * weights / weights.sum())) @ cohort
+    return unit(np.linalg.solve(np.eye(len(scatter)) + scatter, voiceprint).astype(np.float32))
+
+
+def train_codes(first_codes: Floats, groups: NDArray[np.int8]) -> Floats:
     """GVQ with a soft window: a group pulls its owner's code, and pushes any rival's that nearly wins it.
 
     Returns the codes, which are of unit length.
     """
-    codes, neighbours = unit(means), []
+    codes, neighbours = first_codes, []
     for owner, code in enumerate(codes):
         nearness = codes @ code
         nearness[owner] = np.inf
