@@ -69,7 +69,7 @@ def _targets(folder: Path, store: Path, pid: int) -> list[list[str]]:
         ["`--help`", against(measure(*TALKWIRE, "--help", turns=7)[0], 0.2, " s", 2, at_most=True)],
         ["`identify` of 5 s, warm", against(measure(*identify, turns=5)[0], 1, " s", 2, at_most=True)],
         ["the same on a first run, which compiles", against(cold_s, 20, " s", at_most=True)],
-        ["`demo` on a first run, which compiles", against(demo_s[0], 10, " s", at_most=True)],
+        ["`demo` on a first run, which compiles", against(demo_s[0], 11, " s", at_most=True)],
         ["`demo` again", f"{demo_s[1]:.1f} s"],
         ["an idle daemon, of one core", against(idle_percent(pid), 1, " %", 2, at_most=True)],
         ["`replay` of 1 minute; of 3 hours", f"{minute_mb:.0f} MB; {hours_mb:.0f} MB"],

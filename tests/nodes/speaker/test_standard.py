@@ -21,7 +21,7 @@ from talkwire_nodes.speaker.standard.features import (
     VOICEPRINT,
 )
 from talkwire_nodes.speaker.standard.network import HEADS
-from talkwire_nodes.speaker.standard.voices import GROUPS, RIVALS, against_cohort, clip_weights, train_codes
+from talkwire_nodes.speaker.standard.voices import GROUPS, RIVALS, against_cohort, train_codes
 
 
 def train(voices, kept=None):
@@ -272,13 +272,6 @@ def test_the_cohort_lowers_similar_strangers_more_than_the_speaker():
     speaker, cohort, similar = people[0], people[400:], people[8:400:8]
     code = against_cohort(speaker, cohort)
     assert (similar @ code).mean() < 0.6 * (similar @ speaker).mean() and code @ speaker > 0.9
-
-
-def test_a_clip_from_another_recording_counts_for_more_than_its_length():
-    here, elsewhere = np.eye(2, SESSION, dtype=np.float32)
-    steps = np.array([400, 400, 100])
-    assert clip_weights(np.stack((here, here, here)), steps) == pytest.approx(steps / 900)
-    assert 0.2 < clip_weights(np.stack((here, here, elsewhere)), steps)[2] < 0.4
 
 
 def test_a_speaker_enrolled_in_wide_band_scores_higher_by_telephone_for_the_copy(

@@ -9,7 +9,7 @@ from talkwire.frames import Floats
 from talkwire_nodes.dsp import RATE
 from talkwire_nodes.speaker.model import spread, unit
 from talkwire_nodes.speaker.standard import StandardModel
-from talkwire_nodes.speaker.standard.clips import hear
+from talkwire_nodes.speaker.standard.enrolment import hear
 from train.corpus import Archive
 from train.speaker import speakers
 
@@ -24,7 +24,7 @@ def add(speech: Archive, path: Path) -> None:
     for clip in speech.clips[np.concatenate(speakers.labelled(speech))]:
         if len(samples := speech.samples(clip)) >= _LEAST_S * RATE:
             pieces = spread(np.array_split(samples, len(samples) // (_PIECE_S * RATE)), _MOST_PIECES)
-            heard = hear(np.concatenate(pieces))
+            heard = hear([np.concatenate(pieces)])
             wide.append(heard.terms.sum(0))
             narrow.append(heard.by_telephone)
     centres = np.vstack((_centres(wide, _WIDE_CLUSTERS), _centres(narrow, _TELEPHONE_CLUSTERS)))

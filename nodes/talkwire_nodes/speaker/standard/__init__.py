@@ -25,7 +25,7 @@ from talkwire_nodes.speaker.model import (
     unit,
 )
 from talkwire_nodes.speaker.standard import calibration
-from talkwire_nodes.speaker.standard.clips import hear
+from talkwire_nodes.speaker.standard.enrolment import hear
 from talkwire_nodes.speaker.standard.features import (
     COLUMNS,
     HOP,
@@ -93,9 +93,9 @@ class StandardModel(Model):
         arrays = {name: np.empty((len(voices), *shape), kind) for name, (kind, shape) in _ARRAYS.items()}
         for number, name in enumerate(voices):
             if (voice := known.get(name)) is None:
-                if not (clips := [clip for clip in map(hear, voices[name]) if len(clip.terms)]):
+                if not len((speech := hear(voices[name])).terms):
                     raise TalkwireError(f"{name}: the enrolment audio holds no speech")
-                voice = learn(clips, cohort)
+                voice = learn(speech, cohort)
             for values, own in zip(arrays.values(), voice, strict=False):
                 values[number] = own
             progress(number + 1, len(voices))

@@ -1,20 +1,18 @@
 """Learns each speaker of the standard profile: against the cohort, and then by GVQ against their rivals."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from talkwire.frames import Floats, Ints
+from talkwire.frames import Floats
 from talkwire_nodes.speaker.model import unit
-from talkwire_nodes.speaker.standard.clips import Clip
+from talkwire_nodes.speaker.standard.enrolment import Speech
 
 GROUPS, GROUP_STEPS = 24, 32
 """GVQ keeps the voiceprints of so many seconds of each speaker's speech."""
 RIVALS = 12
 _TELEPHONE_SHARE = 0.3
-_NOISE_STEPS = 190  # in a clip of this length, its words add as much error as its recording
 _NEARNESS, _SHRINKAGE = 18, 3  # a cohort voice counts as exp(_NEARNESS * cosine), and all of them so much
 _WHITENING, _USUAL_SPEAKERS = 0.5, 4  # its strength, which is halved in a store of so many speakers
 _EPOCHS, _RATE, _SHARPNESS = 12, 0.2, 20  # at a higher rate, the codes of like voices swing to and fro
@@ -36,37 +34,21 @@ class Voice(NamedTuple):
     narrowness: Floats
 
 
-def learn(clips: Sequence[Clip], cohort: Floats) -> Voice:
-    """From clips that each hold speech."""
-    terms, steps = np.concatenate([clip.terms for clip in clips]), [len(clip.terms) for clip in clips]
+def learn(speech: Speech, cohort: Floats) -> Voice:
+    """From one or more steps of the network."""
+    mean = (terms := speech.terms).mean(0)
     begins = np.linspace(0, max(0, len(terms) - GROUP_STEPS), GROUPS).astype(int)
     groups = np.array([terms[begin : begin + GROUP_STEPS].sum(0) for begin in begins])
     # What the first words and the last have in common, so that a brief enrolment does not inflate the rarity.
     first, last = terms[: (len(terms) + 1) // 2].mean(0), terms[len(terms) // 2 :].mean(0)
-    sessions = np.stack([clip.session for clip in clips])
-    weights = clip_weights(sessions, np.array(steps))
-    wide = weights @ np.stack([clip.terms.mean(0) for clip in clips])
-    narrow = weights @ np.stack([clip.by_telephone for clip in clips])
     return Voice(
-        unit(weights @ sessions),
-        terms.mean(0),
-        against_cohort(unit(wide + _TELEPHONE_SHARE * (narrow - wide)), cohort),
+        unit(speech.session),
+        mean,
+        against_cohort(unit(mean + _TELEPHONE_SHARE * (speech.by_telephone - mean)), cohort),
         np.rint(127 * groups / np.abs(groups).max(1, keepdims=True)).astype(np.int8),
         np.sqrt(np.maximum(first @ last, 0)),
-        weights @ np.array([clip.narrowness for clip in clips]),
+        speech.narrowness,
     )
-
-
-def clip_weights(sessions: Floats, steps: Ints) -> Floats:
-    """Each clip's share of the mean, by generalised least squares on the clips' session embeddings.
-
-    Clips of one recording share its errors, so a few seconds from another day or microphone count for more.
-    """
-    directions, precisions = unit(sessions), steps / _NOISE_STEPS
-    # The Woodbury identity keeps the work linear in the number of clips.
-    inner = np.eye(directions.shape[1]) + (directions.T * precisions) @ directions
-    weights = (precisions * (1 - directions @ np.linalg.solve(inner, precisions @ directions))).clip(0)
-    return (weights / weights.sum()).astype(np.float32)
 
 
 def against_cohort(voiceprint: Floats, cohort: Floats) -> Floats:
