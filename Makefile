@@ -44,7 +44,7 @@ integration: $(APART)/talkwire.done $(APART)/home-assistant.done
 		sh -c 'ip link set lo up && exec "$$@"' - $(APART)/talkwire/bin/pytest tests/integration $(ARGS)
 
 bench-pipecat: $(APART)/talkwire.done
-	cd tools && $(APART)/talkwire/bin/python -m bench.pipecat_cost
+	cd tools && $(APART)/talkwire/bin/python -m bench.bridges.pipecat_cost
 
 $(APART)/talkwire.done: pyproject.toml
 	$(PYTHON) -m venv $(APART)/talkwire

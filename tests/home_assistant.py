@@ -13,7 +13,7 @@ import pytest
 import urllib3
 from websockets.sync.client import connect
 
-from bench.receivers import is_listening
+from bench.bridges.receivers import is_listening
 from daemons import PATIENCE_S, free_port, until
 from talkwire_nodes.audio.files import to_pcm16
 

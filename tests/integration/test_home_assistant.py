@@ -12,7 +12,7 @@ import pytest
 
 pytest.importorskip("websockets")
 pytest.importorskip("wyoming")
-from bench.receivers import Mosquitto
+from bench.bridges.receivers import Mosquitto
 from bridging import bridge, sentences, spoken
 from daemons import TALKWIRE, Program, until
 from home_assistant import home_assistant

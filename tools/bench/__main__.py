@@ -4,23 +4,46 @@ import os
 import subprocess
 import sys
 
-NAMES = (
-    *("diarization", "diarization_length"),
-    *("gvq_paper", "codec_paper", "vad", "speakers", "other_days", "enrolment", "conversations", "codec"),
-    *("corrections", "store_speed"),
-    *("front_end_speed", "scoring_speed", "speaker_speed", "codec_speed", "graph_speed", "startup", "live"),
-    *("committee", "delay", "echo", "thin_link", "wyoming_delay"),
-    *("main_voice", "publishing", "web"),
-)
+MODULES = {
+    "front_end_speed": "front_end_speed",
+    "graph_speed": "graph_speed",
+    "startup": "startup",
+    "vad": "vad",
+    "speakers": "speaker.accuracy",
+    "committee": "speaker.committee",
+    "conversations": "speaker.conversations",
+    "corrections": "speaker.corrections",
+    "diarization": "speaker.diarization",
+    "diarization_length": "speaker.diarization_length",
+    "enrolment": "speaker.enrolment",
+    "gvq_paper": "speaker.gvq_paper",
+    "other_days": "speaker.other_days",
+    "scoring_speed": "speaker.scoring_speed",
+    "speaker_speed": "speaker.speed",
+    "store_speed": "speaker.store_speed",
+    "delay": "audio.delay",
+    "echo": "audio.echo",
+    "main_voice": "bridges.main_voice",
+    "publishing": "bridges.publishing",
+    "web": "bridges.web",
+    "wyoming_delay": "bridges.wyoming_delay",
+    "codec_paper": "codec.paper",
+    "codec": "codec.quality",
+    "codec_speed": "codec.speed",
+    "live": "daemon.live",
+    "thin_link": "daemon.thin_link",
+}
+"""By the name of each benchmark."""
 
 
 def main(names: list[str]) -> int:
-    if unknown := set(names) - set(NAMES):
-        raise SystemExit(f"no benchmark {min(unknown)!r}; choose from {', '.join(NAMES)}")
+    if unknown := set(names) - set(MODULES):
+        raise SystemExit(f"no benchmark {min(unknown)!r}; choose from {', '.join(MODULES)}")
     # A pinned OpenBLAS kernel would slow the peers.
     env = {key: value for key, value in os.environ.items() if not key.startswith("OPENBLAS_")}
     env |= dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-    return max(subprocess.call([sys.executable, "-m", f"bench.{name}"], env=env) for name in names or NAMES)
+    commands = ([sys.executable, "-m", f"bench.{MODULES[name]}"] for name in names or MODULES)
+    return max(subprocess.call(command, env=env) for command in commands)
 
 
 if __name__ == "__main__":

@@ -14,10 +14,10 @@ import soundfile
 import webrtcvad
 from librosa.filters import mel as mel_filters
 
-from bench import campplus, scoring_speed, sherpa
-from bench.codec_peers import opus_round_trip
+from bench.codec.peers import opus_round_trip
 from bench.report import against, hardware, publish, table
 from bench.scenery import enrolled, write_speech
+from bench.speaker import campplus, scoring_speed, sherpa
 from talkwire.frames import Batch, Floats
 from talkwire.graph import Graph
 from talkwire.protocol import to_pcm16

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from bench.thin_link import cross
+from bench.daemon.thin_link import cross
 from daemons import Daemon, covers, free_port, spans, talk, until
 from talkwire import Block, Client, TalkwireError
 from talkwire.protocol import to_pcm16

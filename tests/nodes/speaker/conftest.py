@@ -74,4 +74,4 @@ def campplus():
     """The module that has the default encoder's PyTorch original and an export of it."""
     if not all(map(importlib.util.find_spec, ("senko", "torch", "onnx", "onnxruntime"))):
         pytest.skip("needs CAM++: make peers")
-    return importlib.import_module("bench.campplus")
+    return importlib.import_module("bench.speaker.campplus")

@@ -1,4 +1,4 @@
-"""The delay that the proxy adds is measured by tools/bench/wyoming_delay.py."""
+"""The delay that the proxy adds is measured by tools/bench/bridges/wyoming_delay.py."""
 
 # ruff: noqa: F811
 import socket
@@ -38,7 +38,10 @@ def proxy(recogniser, daemon):
 def test_whisper_s_text_comes_back_with_a_reader_s_name_but_not_a_stranger_s(corpus, readers_store):
     reader = read_audio(corpus / "formats" / "speech" / "sox-16k-pcm16.sph", 16000)
     stranger = read_audio(min((corpus / "readers" / "strangers").glob("*/*")), 16000)[:48000]
-    server, tools = [sys.executable, "-m", "bench.whisper_server"], Path(__file__).parents[3] / "tools"
+    server, tools = (
+        [sys.executable, "-m", "bench.bridges.whisper_server"],
+        Path(__file__).parents[3] / "tools",
+    )
     with (
         subprocess.Popen(server, cwd=tools, stdout=subprocess.PIPE, text=True) as whisper,
         ExitStack() as stack,

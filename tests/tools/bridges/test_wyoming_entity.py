@@ -8,7 +8,7 @@ import time
 import pytest
 
 pytest.importorskip("wyoming")
-from bench.receivers import HttpReceiver
+from bench.bridges.receivers import HttpReceiver
 from bridging import bridge
 from daemons import until
 from talkwire.errors import TalkwireError

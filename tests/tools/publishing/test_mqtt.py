@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 pytest.importorskip("paho")
-from bench.receivers import MOSQUITTO, Mosquitto
+from bench.bridges.receivers import MOSQUITTO, Mosquitto
 from daemons import Daemon, Program, heard, until
 from talkwire.frames import EVENTS, Batch, Stream
 from talkwire.graph.config import find_config

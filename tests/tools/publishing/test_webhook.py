@@ -2,7 +2,7 @@ import socket
 
 import pytest
 
-from bench.receivers import HttpReceiver
+from bench.bridges.receivers import HttpReceiver
 from daemons import replayed, until
 from talkwire import Graph, Run
 from talkwire.errors import TalkwireError

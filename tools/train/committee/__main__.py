@@ -6,7 +6,7 @@ import zlib
 from functools import partial
 from pathlib import Path
 
-from bench import campplus
+from bench.speaker import campplus
 from talkwire_nodes.speaker import standard
 from talkwire_nodes.speaker.committee import fusion
 from talkwire_nodes.speaker.committee.encoder import SpeakerEncoder

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from bench.conversations import Conversation
+from bench.speaker.conversations import Conversation
 from talkwire.frames import Floats
 from talkwire_nodes.dsp import RATE
 from train import augment

@@ -14,9 +14,9 @@ from pathlib import Path
 
 import numpy as np
 
-from bench import corrections
-from bench.enrolment import by_telephone, call, elsewhere
 from bench.report import table
+from bench.speaker import corrections
+from bench.speaker.enrolment import by_telephone, call, elsewhere
 from talkwire.frames import Floats
 from talkwire_nodes.dsp import RATE
 from talkwire_nodes.speaker.identify import identify

@@ -16,8 +16,8 @@ import msgspec
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from bench import campplus
-from bench.conversations import FRAME, Conversation, speech_frames
+from bench.speaker import campplus
+from bench.speaker.conversations import FRAME, Conversation, speech_frames
 from talkwire.frames import Batch, Event, Floats
 from talkwire_nodes import front_end
 from talkwire_nodes.dsp import RATE

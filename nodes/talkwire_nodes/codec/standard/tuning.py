@@ -1,4 +1,4 @@
-"""The encoder's free choices. They are no part of the format; tools/train/codec_tuning.py searches them."""
+"""The encoder's free choices. They are no part of the format; tools/train/codec/tuning.py searches them."""
 
 import functools
 import json

@@ -1,0 +1,1 @@
+"""Benchmarks on virtual audio devices."""

@@ -1,0 +1,1 @@
+"""Benchmarks of the daemon, and their load generator."""

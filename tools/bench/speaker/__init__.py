@@ -1,0 +1,1 @@
+"""Benchmarks of identification, diarisation and the store, and their peers."""
