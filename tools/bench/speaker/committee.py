@@ -39,7 +39,7 @@ def speeds(talks: Sequence[tuple[Model, Conversation]]) -> list[tuple[str, str]]
     ]
 
 
-def capacity(encoder: str, named_after_s: float) -> list[tuple[str, str]]:
+def capacity(encoder: str) -> list[tuple[str, str]]:
     """The streams carry other sentences of the speakers who are enrolled."""
     people = sorted((CORPUS / "crowd" / "enrol").iterdir())[:_ENROLLED]
     voices = {who.name: [read_audio(path, RATE) for path in sorted(who.iterdir())] for who in people}
@@ -52,25 +52,17 @@ def capacity(encoder: str, named_after_s: float) -> list[tuple[str, str]]:
         ("gaps", against(point.gaps, 0, digits=0, at_most=True)),
         ("latency: median; 99th percentile", f"{point.p50_ms:.0f} ms; {point.p99_ms:.0f} ms"),
         ("daemon CPU, where 100 % is one core", f"{100 * point.daemon_cpu:.0f} %"),
-        ("median speech before the right name", f"{named_after_s:.2f} s"),
-        ("delay to a name: that and the 99th percentile", f"{named_after_s + point.p99_ms / 1000:.2f} s"),
     ]
 
 
 def main() -> None:
     encoder, talks = str(campplus.exported()), []
-    outcomes: list[conversations.Outcome] = []
     for talk in conversations.conversations():
         names = {turn.speaker for turn in talk.turns if turn.speaker}
-        talks.append((model := conversations.enrol(names, "committee", encoder=encoder), talk))
-        outcomes += conversations.assess(talk, list(conversations.listen(model, talk.samples)))
-    rows = [
-        ("speech time with the right label", against(conversations.speech_right(outcomes), 94, " %")),
-        *speeds(talks),
-        *capacity(encoder, conversations.median_delay_s(outcomes)),
-    ]
+        talks.append((conversations.enrol(names, "committee", encoder=encoder), talk))
+    rows = [*speeds(talks), *capacity(encoder)]
     method = (
-        "Labels, speed and the speech before a name are from the conversations of `readers/`. Speed "
+        "Speed is that on the conversations of `readers/`, and "
         f"counts the CPU time of all threads. The live streams are speech of {_ENROLLED} enrolled speakers "
         f"of `crowd/`, sent for {_LIVE_S} s by a generator on the same machine. {hardware()}."
     )
