@@ -48,9 +48,9 @@ class Kind(NamedTuple):
 
 
 _KINDS = (
-    Kind("a connection each", Load(450, 1, _PROBE_S), 1000),
-    Kind("sharing connections", Load(1000, _SHARED, _PROBE_S), 1500),
-    Kind("with the codec", Load(300, _SHARED // 2, _PROBE_S, 8000, "packets"), None),
+    Kind("a connection each", Load(500, 1, _PROBE_S), 1000),
+    Kind("sharing connections", Load(1200, _SHARED, _PROBE_S), 1500),
+    Kind("with the codec", Load(400, _SHARED // 2, _PROBE_S, 8000, "packets"), None),
 )
 
 
