@@ -97,7 +97,7 @@ def samples_of(blob: bytes) -> Floats:
         response = scipy.io.loadmat(io.BytesIO(blob))["h_air"].ravel()
         return scipy.signal.resample_poly(response, RATE, _AACHEN_RATE).astype(np.float32)
     resampler = av.AudioResampler("fltp", rate=RATE, frame_size=1 << 16)
-    with av.open(io.BytesIO(blob), "r", metadata_errors="ignore") as container:
+    with av.open(io.BytesIO(blob), "r") as container:
         frames = itertools.chain(container.decode(audio=0), [None])
         parts = [part.to_ndarray()[0] for frame in frames for part in resampler.resample(frame)]
     return np.concatenate([np.empty(0, np.float32), *parts])

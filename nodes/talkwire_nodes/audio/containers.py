@@ -43,7 +43,7 @@ _OGG_LAST_PAGE = re.compile(rb"OggS\0[\4-\7].{20}(?P<segments>.)", re.DOTALL)
 
 def open_container(file: Any, offset: int = 0) -> InputContainer:
     options = {**_CONFINED, "skip_initial_bytes": str(offset)}
-    return av.open(file, "r", container_options=options, metadata_errors="replace")
+    return av.open(file, "r", container_options=options)
 
 
 def kind_of(container: InputContainer) -> str:
@@ -78,7 +78,7 @@ def stated_seconds(container: InputContainer) -> float | None:
         return None  # their counts of coded frames mean different things to different programs
     if stream.duration and stream.time_base:
         seconds = float(stream.duration * stream.time_base)
-        size = round(seconds * (stream.bit_rate or 0) / 8)
+        size = round(seconds * (stream.codec_context.bit_rate or 0) / 8)
         if kind == "mp3" and size <= (container.size or 0):
             return None  # nothing is cut off, and it may be several files joined
         return None if size in MADE_UP_LENGTHS else seconds

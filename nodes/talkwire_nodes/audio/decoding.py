@@ -155,7 +155,7 @@ class Decoding:
             if packet.pos is not None:
                 self._demuxed_bytes = packet.pos + (0 if is_ogg else packet.size)  # in Ogg, the page's place
             if is_ogg and packet.pts is not None:  # FFmpeg drops a damaged page without a word
-                at_s = packet.pts / stream.rate
+                at_s = packet.pts / stream.codec_context.sample_rate
                 if at_s - last_s > _OGG_LEAST_GAP_S:
                     self._note_damage()
                 last_s = at_s

@@ -213,7 +213,7 @@ class AudioWriter:
         rates = av.Codec(self._type.codec, "w").audio_rates or [self._rate]
         coded_rate = min((rate for rate in rates if rate >= self._rate), default=max(rates))
         self._stream = self._container.add_stream(self._type.codec, coded_rate, layout="mono")
-        self._stream.bit_rate = _LOSSY_BITS_PER_SAMPLE * coded_rate
+        self._stream.codec_context.bit_rate = _LOSSY_BITS_PER_SAMPLE * coded_rate
         self._container.start_encoding()
 
     def write(self, samples: Floats) -> None:
@@ -230,7 +230,17 @@ class AudioWriter:
             frame.sample_rate, frame.pts = self._rate, self._written
             self._written += len(pcm)
             with self._named_errors():
-                self._container.mux(self._stream.encode(frame))
+                self._encode(frame)
+
+    def _encode(self, frame: Any) -> None:
+        delay = self._stream.codec_context.initial_padding
+        for packet in self._stream.encode(frame):
+            # Below 32 kHz the MP3 coder spreads its delay over two packets, but the header takes the first's.
+            if packet.pts == -delay and packet.has_sidedata("skip_samples"):
+                skipped = packet.get_sidedata("skip_samples")
+                skipped.update(struct.pack("<I", delay) + bytes(skipped)[4:])
+                packet.set_sidedata(skipped)
+            self._container.mux(packet)
 
     def _print(self, data: bytes) -> None:
         with named_write_errors("standard output"):
@@ -256,7 +266,7 @@ class AudioWriter:
     def close(self) -> None:
         if self._container is not None:
             with self._named_errors():
-                self._container.mux(self._stream.encode(None))
+                self._encode(None)
                 self._container.close()
                 self._file.close()
             self._container = None

@@ -32,7 +32,7 @@ def by_libsndfile(samples, kind="WAV", subtype=None, rate=RATE, **options):
 def by_ffmpeg(path, samples, codec, rate=RATE, **options):
     with av.open(path, "w", container_options=options) as container:
         stream = container.add_stream(codec, rate, layout="mono")
-        stream.bit_rate = 32000
+        stream.codec_context.bit_rate = 32000
         frame = av.AudioFrame.from_ndarray(samples[None], "flt", "mono")
         frame.sample_rate, frame.pts = RATE, 0
         container.mux([*stream.encode(frame), *stream.encode(None)])
@@ -100,6 +100,15 @@ def test_what_phones_and_browsers_make_is_read_whole(tmp_path, speech, caplog, n
     found = read_audio(by_ffmpeg(tmp_path / name, speech, codec, rate), RATE)
     assert len(found) == pytest.approx(len(speech), abs=0.15 * RATE)
     assert likeness(found, speech) > 0.9 and not caplog.text
+
+
+@pytest.mark.parametrize("kind", ["AIFF", "CAF", "FLAC"])
+def test_a_title_that_is_not_utf_8_is_no_obstacle(from_file, speech, kind):
+    with soundfile.SoundFile(file := io.BytesIO(), "w", RATE, 1, "PCM_16", format=kind) as sound:
+        sound.title = "Renee's voice"
+        sound.write(to_pcm16(speech))
+    before, after = file.getvalue().split(b"Renee")
+    assert np.array_equal(from_file(before + "Renée".encode("latin-1") + after), speech)
 
 
 def test_amr_is_read(read):
