@@ -20,7 +20,7 @@ from talkwire_nodes.jit.lanes import aligned
 
 TILE = 32
 """Outputs that are computed together. A layer writes a whole number of tiles."""
-_MOST_SUMS = 8 if "+avx512f" in CPU_FEATURES else 3
+_MOST_SUMS = 8 if "+avx512f" in CPU_FEATURES else 2
 """Tiles of sums that fit in the vector registers, beside their operands."""
 _SOME_SUMS = min(_MOST_SUMS, 4)
 Numbers = NDArray[Any]
