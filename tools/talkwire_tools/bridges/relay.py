@@ -1,6 +1,7 @@
 """Carries one stream to the daemon and its events back, without ever making the bridge's peer wait."""
 
 import asyncio
+import random
 from collections.abc import Callable
 
 from talkwire.client.asynchronous import AsyncClient, AsyncSender
@@ -10,6 +11,8 @@ from talkwire.utterance import Utterance
 
 _MOST_WAITING_BYTES = 1 << 22
 _LAST_EVENTS_S = 3
+_RETRIES, _BACKOFF_S = 3, (0.2, 0.3)
+"""Calls that begin together make a daemon late for a moment. The audio that waits fits in a live window."""
 
 
 class Relay:
@@ -78,13 +81,19 @@ class Relay:
         except* TalkwireError as errors:
             self._give_up(errors.exceptions[0])
 
-    async def _open(self, daemon: AsyncClient, name: str, live: bool) -> AsyncSender:
-        try:
-            return await daemon.open(name, self._rate, live=live)
-        except Refused as error:
-            if not (self._or_nameless and error.code == "name_taken"):
-                raise
-        return await daemon.open(None, self._rate, live=live)
+    async def _open(self, daemon: AsyncClient, name: str | None, live: bool) -> AsyncSender:
+        retries = _RETRIES
+        while True:
+            try:
+                return await daemon.open(name, self._rate, live=live)
+            except Refused as error:
+                if error.code == "name_taken" and self._or_nameless:
+                    name = None
+                elif error.code == "capacity" and retries:
+                    retries -= 1
+                    await asyncio.sleep(random.uniform(*_BACKOFF_S))
+                else:
+                    raise
 
     async def _send_audio(self, stream: AsyncSender) -> None:
         while self._waiting or not self._ended:
