@@ -36,15 +36,20 @@ MODULES = {
 """By the name of each benchmark."""
 
 
-def main(names: list[str]) -> int:
+def main(names: list[str]) -> None:
     if unknown := set(names) - set(MODULES):
         raise SystemExit(f"no benchmark {min(unknown)!r}; choose from {', '.join(MODULES)}")
     # A pinned OpenBLAS kernel would slow the peers.
     env = {key: value for key, value in os.environ.items() if not key.startswith("OPENBLAS_")}
     env |= dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-    commands = ([sys.executable, "-m", f"bench.{MODULES[name]}"] for name in names or MODULES)
-    return max(subprocess.call(command, env=env) for command in commands)
+    failed = [
+        f"{name} failed with status {status}"
+        for name in names or MODULES
+        if (status := subprocess.call([sys.executable, "-m", f"bench.{MODULES[name]}"], env=env))
+    ]
+    if failed:
+        raise SystemExit("\n".join(failed))
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    main(sys.argv[1:])
