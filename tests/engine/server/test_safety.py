@@ -1,5 +1,6 @@
 import os
 import stat
+from contextlib import suppress
 
 import msgpack
 import numpy as np
@@ -52,7 +53,8 @@ def test_a_peer_with_no_key_is_hung_up_on(daemon):
     ):
         socket.routing_id = b"x" * 16
         socket.connect(daemon.url)
-        socket.send(msgpack.packb({"type": "hello", "version": 1}))
+        with suppress(zmq.Again):  # it may have been hung up on already
+            socket.send(msgpack.packb({"type": "hello", "version": 1}), zmq.NOBLOCK)
         seen = []
         while zmq.EVENT_DISCONNECTED not in seen:
             seen.append(zmq.utils.monitor.recv_monitor_message(monitor)["event"])

@@ -11,7 +11,7 @@ def store(demo_store, tmp_path_factory):
     return shutil.copy(demo_store, tmp_path_factory.mktemp("web"))
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")  # so that no file reads the lines that another left in its log
 def web(store):
     """With a private daemon that knows Ada and Ben. Tests leave those as they found them."""
     sites = ("--host", "talkwire.test", "--origin", "https://App.test:443/")
