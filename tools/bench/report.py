@@ -11,8 +11,6 @@ ROOT = Path(__file__).resolve().parents[2]
 CORPUS = ROOT.parent / "shared" / "corpus"
 DOCS = ROOT / "docs"
 PLOTS = DOCS / "plots"
-_VECTORS = {"+avx512vnni": "AVX-512 VNNI", "+avxvnni": "AVX-VNNI", "+avx2": "AVX2", "+dotprod": "dot product"}
-"""The first that a CPU has decides the network's speed. A virtual CPU's name does not tell them."""
 _TARGET = re.compile(r" \((meets|MISSES) [^)]*\)")
 
 
@@ -58,13 +56,14 @@ def folder_from(variable: str) -> Path:
 
 
 def hardware() -> str:
-    from talkwire_nodes.jit.kernel import CPU_FEATURES  # here, to keep numba out of the load generator
+    """With the instructions that decide the network's speed, which a virtual CPU's name does not tell."""
+    from talkwire_nodes.jit.fixed_point import INSTRUCTIONS_IN_USE  # keeps numba out of the load generator
 
     info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
     cpu = model[1] if model else platform.processor()
-    vectors = [name for feature, name in _VECTORS.items() if feature in CPU_FEATURES]
-    return f"{cpu} ({', '.join([platform.machine(), *vectors[:1]])}), Python {platform.python_version()}"
+    feature = INSTRUCTIONS_IN_USE[0].removeprefix("+").upper() or "no dot products"
+    return f"{cpu} ({platform.machine()}, {feature}), Python {platform.python_version()}"
 
 
 def publish(page: str, section: str, markdown: str) -> None:

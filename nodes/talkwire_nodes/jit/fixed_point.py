@@ -49,7 +49,7 @@ def quantised(matrix: Floats, means: Floats, rounding: float = 0.5) -> Quantised
 
 def add_products(builder: Any, inputs: Any, weights: Any, sums: Any) -> Any:
     """LLVM code for vectors of words: each sum, plus the products of its four inputs and their weights."""
-    size, generate = next((size, how) for feature, size, how in _INSTRUCTIONS if feature in CPU_FEATURES)
+    _, size, generate = INSTRUCTIONS_IN_USE
     spans = (range(begin, begin + size) for begin in range(0, sums.type.count, size))
     parts = [
         generate(builder, *(_lanes(builder, x, x, span) for x in (sums, inputs, weights))) for span in spans
@@ -108,6 +108,7 @@ _INSTRUCTIONS: tuple[tuple[str, int, Callable[..., Any]], ...] = (
     ("", 4, _portable),
 )
 """A CPU feature, the words that its instructions take at once, and their code. The first to fit is used."""
+INSTRUCTIONS_IN_USE = next(row for row in _INSTRUCTIONS if row[0] in CPU_FEATURES)
 
 
 def _call(builder: Any, name: str, result: Any, *operands: Any) -> Any:
